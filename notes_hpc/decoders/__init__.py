@@ -1,0 +1,1 @@
+"""Latent vectors to logits, and the training that learns the map."""

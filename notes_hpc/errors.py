@@ -1,0 +1,17 @@
+"""The errors that end in a message rather than a traceback."""
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause."""
+
+
+class RunError(RuntimeError):
+    """One run cannot give a result that can be trusted. The rest of the sweep goes on."""
+
+
+class StorageError(RuntimeError):
+    """The store cannot be written, so the whole job stops. What it already holds is intact."""
+
+
+class Interrupted(BaseException):
+    """The job was asked to stop and has saved its progress. Like KeyboardInterrupt, it is no failure."""

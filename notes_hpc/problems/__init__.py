@@ -1,0 +1,1 @@
+"""What is optimised. Nothing outside this package knows any physics."""

@@ -1,0 +1,88 @@
+"""What the rest of the package may know about a problem."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from notes_hpc.arrays import Floats
+from notes_hpc.errors import InputError
+from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from mpi4py.MPI import Intracomm
+
+type Metrics = dict[str, float | int | bool]
+
+
+class Cost(NamedTuple):
+    """A rough forecast for one solve. It decides placement and resource requests, never a result."""
+
+    seconds: float
+    memory_bytes: int  # summed over the ranks that share the solve
+    ranks: int = 1
+
+
+class Problem(Settings, ABC):
+    """Frozen settings and the physics that they define.
+
+    A design's score must not depend on its batch or on earlier calls, to the last bit. Instances are
+    pickled to workers, so solver state belongs in a cache keyed by the settings.
+    """
+
+    maximise: ClassVar[bool]
+    objective_name: ClassVar[str] = "objective"
+    revision: ClassVar[int] = 1  # raise it when results change, so that stored runs are not reused
+    shipped_decoder: ClassVar[str | None] = None
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The cells of one design."""
+
+    @abstractmethod
+    def project(self, logits: ArrayLike) -> Floats:
+        """Turn (batch, *shape) logits into the physical designs that are scored."""
+
+    @abstractmethod
+    def evaluate(self, designs: ArrayLike) -> Floats:
+        """The objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
+
+    def assess(self, design: Floats, objective: float) -> Metrics:
+        """Table columns for a run's final design. Raise `RunError` if its objective cannot be trusted."""
+        return {}
+
+    def cost(self) -> Cost:
+        return Cost(seconds=1.0, memory_bytes=0)
+
+    def on(self, communicator: "Intracomm") -> Self:
+        """This problem with each solve shared by the ranks of `communicator`, which all make every call."""
+        raise InputError(f"{type(self).__name__} cannot share a solve between ranks")
+
+    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
+        """The generator of training designs that a job's [dataset] table asks for."""
+        raise InputError(f"{type(self).__name__} cannot generate a dataset: name a model under [decoder]")
+
+    def draw(self, axes: "Axes", design: Floats) -> None:
+        axes.imshow(np.atleast_2d(design), cmap="gray_r", vmin=0, vmax=1, aspect="auto")
+        axes.set(xticks=[], yticks=[])
+
+    def as_batch(self, values: ArrayLike, name: str, *, fractions: bool = False) -> Floats:
+        """`values` as a finite (batch, *shape) array, within [0, 1] if `fractions`."""
+        try:
+            batch = np.asarray(values).astype(np.float64, order="C", casting="same_kind", copy=False)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be a rectangular array of real numbers") from None
+        if batch.shape[1:] != self.shape:
+            wanted = ", ".join(map(str, self.shape))
+            raise InputError(f"{name} must have shape (batch, {wanted}), not {batch.shape}")
+        valid = (batch >= 0) & (batch <= 1) if fractions else np.isfinite(batch)
+        if not valid.all():
+            where = np.argwhere(~valid)[0].tolist()
+            rule = "lie in [0, 1]" if fractions else "be finite"
+            raise InputError(f"{name} must {rule}, but {name}{where} is {batch[tuple(where)]}")
+        return batch

@@ -1,0 +1,1 @@
+"""Plane-stress structures of least compliance."""

@@ -1,0 +1,1 @@
+"""A silicon grating that deflects a plane wave into one diffraction order."""

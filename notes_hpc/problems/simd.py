@@ -1,0 +1,100 @@
+"""Explicit vectors of float64 for numba kernels, where LLVM's vectoriser keeps too little in registers.
+
+Addresses are flat offsets into C-contiguous arrays and are not checked. numba's cache watches only a
+kernel's own file, so delete the `__pycache__` folders after changing this one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+# One native register: 512 bits where the CPU has them, otherwise 256.
+LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+
+_VECTOR_IR = ir.VectorType(ir.DoubleType(), LANES)
+_LANE_IR = ir.IntType(32)
+
+
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float64x{LANES}")
+
+
+VECTOR = _Vector()
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR_IR)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR_IR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, arguments), typ=_VECTOR_IR, align=8)
+
+    return VECTOR(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=8)
+
+    return types.none(array, types.intp, VECTOR), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(_VECTOR_IR(None), arguments[0], _LANE_IR(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_LANE_IR, LANES)(None))
+
+    return VECTOR(types.float64), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float64(VECTOR, types.intp), generate
+
+
+def _fused(builder: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(_VECTOR_IR, [_VECTOR_IR] * 3)
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f64")
+    return builder.call(function, operands)
+
+
+def _binary(build: Callable[..., Any]) -> Any:
+    @intrinsic
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        return VECTOR(VECTOR, VECTOR), lambda context, builder, signature, values: build(builder, *values)
+
+    return operation
+
+
+def _ternary(build: Callable[..., Any]) -> Any:
+    @intrinsic
+    def operation(_: Any, total: Any, a: Any, b: Any) -> Any:
+        signature = VECTOR(VECTOR, VECTOR, VECTOR)
+        return signature, lambda context, builder, signature, values: build(builder, *values)
+
+    return operation
+
+
+add = _binary(ir.IRBuilder.fadd)
+multiply = _binary(ir.IRBuilder.fmul)
+add_product = _ternary(lambda builder, total, a, b: _fused(builder, a, b, total))
+subtract_product = _ternary(lambda builder, total, a, b: _fused(builder, builder.fneg(a), b, total))

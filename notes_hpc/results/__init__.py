@@ -1,0 +1,1 @@
+"""The store, and the tables and pictures made from it."""

@@ -1,0 +1,1 @@
+"""The driver, its executors and Slurm submission."""

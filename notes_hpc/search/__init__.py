@@ -1,0 +1,1 @@
+"""The optimisers, and the evaluator through which they reach the physics."""
