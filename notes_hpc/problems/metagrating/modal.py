@@ -1,0 +1,46 @@
+"""The Fourier modal solver: a grating's efficiency, and its gradient, from the series of its fill.
+
+The fill f(x), x in [0, 1), is 1 in the material and 0 in air. Its `series` holds the integral of
+f(x) exp(-2 pi i k x) for k = 0..2 orders. Both eps and 1/eps are linear in f, so a grey cell stands
+for ridges much finer than a cell, and not for a uniform medium of some index in between.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.problems.metagrating import eigenmodes
+from notes_hpc.problems.metagrating.basis import basis_of
+from notes_hpc.problems.metagrating.stack import Stack
+
+
+@lru_cache(maxsize=64)
+def _first_cell(cells: int, terms: int) -> Complexes:
+    frequency = np.arange(terms) / cells
+    return np.asarray(np.sinc(frequency) * np.exp(-1j * np.pi * frequency) / cells)
+
+
+def cell_series(design: Floats, orders: int) -> Complexes:
+    """The exact series of a fill that is constant in each of any number of equal cells."""
+    terms = 2 * orders + 1
+    return np.fft.fft(design).take(np.arange(terms), mode="wrap") * _first_cell(len(design), terms)
+
+
+def cell_gradient(by_series: Complexes, cells: int) -> Floats:
+    """Carry a gradient back through `cell_series`."""
+    folded = np.zeros(cells, complex)
+    np.add.at(
+        folded, np.arange(len(by_series)) % cells, by_series.conj() * _first_cell(cells, len(by_series))
+    )
+    return np.fft.fft(folded).real
+
+
+def efficiency(stack: Stack, series: Complexes) -> float:
+    """The share of the incident power in the target order; NaN if the solve fails."""
+    return efficiency_and_gradient(stack, series)[0]
+
+
+def efficiency_and_gradient(stack: Stack, series: Complexes) -> tuple[float, Complexes]:
+    """The efficiency and `by_series`, such that d efficiency = Re(vdot(by_series, d series))."""
+    return eigenmodes.solve(basis_of(stack), series)

@@ -1,0 +1,19 @@
+"""Everything but the pattern that one grating solve depends on."""
+
+from typing import NamedTuple
+
+
+class Stack(NamedTuple):
+    """A patterned layer of `index` and air, lit at normal incidence from the substrate by a TM wave.
+
+    A positive `target_order` leaves into the cover towards increasing x.
+    """
+
+    wavelength_nm: float
+    period_nm: float
+    thickness_nm: float
+    index: complex  # n + ik, where k > 0 absorbs
+    substrate_index: float
+    cover_index: float
+    target_order: int
+    orders: int  # the field keeps Fourier orders -orders..orders
