@@ -1,0 +1,239 @@
+"""Minimum compliance at a given volume, for any supports, loads and passive regions."""
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import numpy as np
+import psutil
+from numpy.typing import ArrayLike
+from pydantic import Field, PositiveFloat, PrivateAttr, model_validator
+
+from notes_hpc.arrays import Booleans, Floats
+from notes_hpc.errors import InputError
+from notes_hpc.problems.base import Cost, Metrics, Problem
+from notes_hpc.problems.elasticity import direct
+from notes_hpc.problems.elasticity.structure import (
+    CORNERS,
+    Solver,
+    Structure,
+    element_stiffness,
+    young_modulus,
+    young_modulus_slope,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from mpi4py.MPI import Intracomm
+
+    from notes_hpc.problems.elasticity.projection import ConeFilter
+
+MAX_SIDE_ELEMENTS = 16384
+# solver = "auto" turns to PETSc above this many elements.
+PETSC_CROSSOVER_ELEMENTS = 1536 * 512
+DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
+
+_GREY_RANGE = (0.1, 0.9)
+
+
+class Elasticity(Problem):
+    """A subclass says where the supports, loads and passive regions are, in `build_structure`."""
+
+    maximise = False
+    objective_name = "compliance"
+
+    width: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
+    height: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
+    volume: Annotated[float, Field(gt=0, lt=1)]  # of the elements that are not passive, before filtering
+    filter_radius: PositiveFloat = DEFAULT_FILTER_RADIUS_ELEMENTS
+    filter_unit: Literal["elements", "height"] = "elements"
+
+    solver: Literal["auto", "direct", "petsc"] = "auto"
+    petsc_options: str = ""
+    ranks: Annotated[int, Field(ge=1)] = 1  # that share one solve
+
+    _communicator: Any = PrivateAttr(default=None)
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.solver == "direct" and self.ranks > 1:
+            raise ValueError(f'solver = "direct" runs on one rank, not ranks = {self.ranks}: use "petsc"')
+        if self.filter_unit == "height" and self.filter_radius > 1:
+            raise ValueError(
+                f'filter_radius = {self.filter_radius} must be at most 1 with filter_unit = "height"'
+            )
+        return self
+
+    @abstractmethod
+    def build_structure(self) -> Structure: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def filter_radius_elements(self) -> float:
+        return self.filter_radius * (self.height if self.filter_unit == "height" else 1)
+
+    @property
+    def uses_petsc(self) -> bool:
+        if self.solver == "auto":
+            return self.ranks > 1 or self.width * self.height > PETSC_CROSSOVER_ELEMENTS
+        return self.solver == "petsc"
+
+    @property
+    def structure(self) -> Structure:
+        return self._workspace.structure
+
+    @property
+    def cone_filter(self) -> "ConeFilter":
+        return _cone_filter(self.shape, self.filter_radius_elements)
+
+    def cost(self) -> Cost:
+        if not self.uses_petsc:
+            return direct.forecast(self.width, self.height)
+        from notes_hpc.problems.elasticity import petsc_cost
+
+        return petsc_cost.forecast(self.width, self.height, self.ranks)
+
+    def on(self, communicator: "Intracomm") -> Self:
+        if communicator.Get_size() != self.ranks:
+            raise InputError(f"ranks = {self.ranks}, but the communicator has {communicator.Get_size()}")
+        shared = self.model_copy()
+        shared._communicator = communicator
+        return shared
+
+    def project(self, logits: ArrayLike) -> Floats:
+        batch = self.as_batch(logits, "logits")
+        densities = np.empty_like(batch)
+        for row, one in enumerate(batch):
+            densities[row] = self.filtered(self.fractions(one))
+        return densities
+
+    def evaluate(self, designs: ArrayLike) -> Floats:
+        batch = self.as_batch(designs, "densities", fractions=True)
+        solver = self._workspace.solver
+        return np.array([solver.compliance(young_modulus(self._with_passive(one))) for one in batch])
+
+    def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
+        """The compliance of each projected design, and its gradient by the logits."""
+        from notes_hpc.problems.elasticity.projection import volume_sigmoid_transpose
+
+        batch = self.as_batch(logits, "logits")
+        compliances, by_logits = np.empty(len(batch)), np.zeros_like(batch)
+        free = self._workspace.free
+        for row, one in enumerate(batch):
+            fractions = self.fractions(one)
+            compliances[row], by_densities = self.compliance_with_gradient(self.filtered(fractions))
+            by_fractions = self.cone_filter.transpose(by_densities)
+            by_logits[row][free] = volume_sigmoid_transpose(fractions[free], by_fractions[free])
+        return compliances, by_logits
+
+    # The steps below take one (height, width) array, unchecked, for optimisers that know the physics.
+
+    def fractions(self, logits: Floats) -> Floats:
+        """The material in each element before filtering."""
+        from notes_hpc.problems.elasticity.projection import volume_sigmoid
+
+        free = self._workspace.free
+        if isinstance(free, slice):
+            return volume_sigmoid(logits, self.volume)
+        fractions = self.structure.passive_solid.astype(np.float64)
+        fractions[free] = volume_sigmoid(logits[free], self.volume)
+        return fractions
+
+    def filtered(self, fractions: Floats) -> Floats:
+        return self._with_passive(self.cone_filter.apply(fractions))
+
+    def compliance_with_gradient(self, densities: Floats) -> tuple[float, Floats]:
+        """The gradient is by the densities, and zero on passive elements."""
+        structure, free = self.structure, self._workspace.free
+        densities = self._with_passive(densities)
+        displacements = self._workspace.solver.displacements(young_modulus(densities))
+        weights = structure.case_weights
+        compliance = np.einsum("c,cijk,cijk->", weights, structure.loads, displacements)
+        height, width = self.shape
+        local = np.concatenate([displacements[:, r : r + height, c : c + width] for r, c in CORNERS], axis=3)
+        energies = np.einsum("c,cijk,cijk->ij", weights, local @ element_stiffness(), local)
+        by_densities = np.zeros(self.shape)
+        by_densities[free] = -(young_modulus_slope(densities) * energies)[free]
+        return float(compliance), by_densities
+
+    def assess(self, design: Floats, objective: float) -> Metrics:
+        grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
+        return {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
+
+    def draw(self, axes: "Axes", design: Floats) -> None:
+        super().draw(axes, design)
+        axes.set_aspect("equal")
+
+    def _with_passive(self, densities: Floats) -> Floats:
+        free = self._workspace.free
+        return (
+            densities if isinstance(free, slice) else np.where(free, densities, self.structure.passive_solid)
+        )
+
+    @property
+    def _workspace(self) -> "_Workspace":
+        independent = {"volume", "filter_radius", "filter_unit"}
+        settings = self.model_dump_json(exclude=independent)
+        # A cached workspace keeps its communicator alive, so the id cannot pass to another.
+        return _shared(_Workspace((type(self), settings, id(self._communicator)), _Built(self)))
+
+
+@dataclass(frozen=True)
+class _Built:
+    problem: Elasticity
+
+
+class _Workspace:
+    """What problems with equal keys share within a process, built on first use."""
+
+    def __init__(self, key: Hashable, built: _Built) -> None:
+        self._key, self._problem = key, built.problem
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Workspace) and self._key == other._key
+
+    @cached_property
+    def structure(self) -> Structure:
+        problem = self._problem
+        needed_gb, present_gb = problem.cost().memory_bytes / 1e9, psutil.virtual_memory().total / 1e9
+        if needed_gb / problem.ranks > present_gb:
+            raise InputError(
+                f"a grid of {problem.width} x {problem.height} needs about "
+                f"{needed_gb / problem.ranks:.1f} GB a rank, and this machine has {present_gb:.1f} GB"
+            )
+        return problem.build_structure()
+
+    @cached_property
+    def free(self) -> Booleans | slice:
+        """An index of the elements that are designed: a slice, which copies nothing, if all are."""
+        passive = self.structure.passive_solid | self.structure.passive_void
+        return ~passive if passive.any() else slice(None)
+
+    @cached_property
+    def solver(self) -> Solver:
+        problem, structure = self._problem, self.structure
+        if not problem.uses_petsc:
+            return direct.DirectSolver(structure)
+        from notes_hpc.problems.elasticity.petsc_solver import PetscSolver
+
+        return PetscSolver(structure, problem._communicator, problem.petsc_options)
+
+
+@lru_cache(maxsize=4)
+def _shared(workspace: _Workspace) -> _Workspace:
+    return workspace
+
+
+@lru_cache(maxsize=4)
+def _cone_filter(shape: tuple[int, int], radius_elements: float) -> "ConeFilter":
+    from notes_hpc.problems.elasticity.projection import ConeFilter
+
+    return ConeFilter(shape, radius_elements)

@@ -1,0 +1,69 @@
+"""A plane-stress structure on a grid of unit bilinear elements, as every solver sees it.
+
+Element arrays are (height, width) and node arrays (height + 1, width + 1), with row 0 at the top.
+Component 0 is x, rightwards, and component 1 is y, upwards.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+
+from notes_hpc.arrays import Booleans, Floats
+
+POISSON_RATIO = 0.3
+VOID_MODULUS = 1e-9
+
+# An element's nodes as (row, column) offsets, anticlockwise from the bottom left.
+CORNERS = ((1, 0), (1, 1), (0, 1), (0, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    width: int
+    height: int
+    fixed: Booleans  # (height + 1, width + 1, 2); a load on a fixed component does no work
+    loads: Floats  # (cases, height + 1, width + 1, 2)
+    case_weights: Floats  # (cases,)
+    passive_solid: Booleans  # (height, width)
+    passive_void: Booleans  # (height, width)
+
+
+class Solver(Protocol):
+    """Both methods take each element's Young's modulus, and give NaN where the solve fails."""
+
+    def compliance(self, young: Floats) -> float:
+        """The weighted sum of f'u over the load cases."""
+
+    def displacements(self, young: Floats) -> Floats:
+        """(cases, height + 1, width + 1, 2)."""
+
+
+@cache
+def element_stiffness() -> Floats:
+    """The 8 x 8 matrix at unit modulus, for x then y at each of `CORNERS`."""
+    nu = POISSON_RATIO
+    material = np.array([[1, nu, 0], [nu, 1, 0], [0, 0, (1 - nu) / 2]]) / (1 - nu**2)
+    rows, columns = np.array(CORNERS).T
+    x, y = 2 * columns - 1, 1 - 2 * rows
+    strains = np.zeros((4, 3, 8))  # at the 2 x 2 Gauss points
+    strains[:, 0, ::2] = strains[:, 2, 1::2] = x * (1 + np.outer(y, y) / np.sqrt(3)) / 2
+    strains[:, 1, 1::2] = strains[:, 2, ::2] = y * (1 + np.outer(x, x) / np.sqrt(3)) / 2
+    stiffness: Floats = np.einsum("gai,ab,gbj->ij", strains, material, strains) / 4
+    stiffness = (stiffness + stiffness.T) / 2
+    stiffness.flags.writeable = False
+    return stiffness
+
+
+def young_modulus(densities: Floats) -> Floats:
+    """SIMP with a penalty of 3."""
+    young = densities * densities
+    young *= densities
+    young *= 1 - VOID_MODULUS
+    young += VOID_MODULUS
+    return young
+
+
+def young_modulus_slope(densities: Floats) -> Floats:
+    return 3 * (1 - VOID_MODULUS) * densities * densities
