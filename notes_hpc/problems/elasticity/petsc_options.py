@@ -1,0 +1,86 @@
+"""The Krylov solver's options: the defaults, and the user's on top, under a prefix of their own."""
+
+import re
+import shlex
+from typing import Any
+
+from notes_hpc.errors import InputError
+from notes_hpc.problems.elasticity.petsc_start import PETSc
+from notes_hpc.settings import digest
+
+_MAX_LEVELS = 12
+_DEFAULTS = {
+    "ksp_type": "cg",
+    # The square of this norm estimates the error in compliance.
+    "ksp_norm_type": "natural",
+    "ksp_rtol": "1e-5",
+    "ksp_max_it": "100",
+    "ksp_divtol": "1e30",  # the norm leaps when CG finds a part that hangs by void
+    "pc_type": "mg",
+    "mg_levels_ksp_type": "richardson",
+    "mg_levels_ksp_max_it": "1",
+    "mg_levels_pc_type": "sor",
+    "mg_coarse_ksp_type": "preonly",
+    "mg_coarse_pc_type": "redundant",
+    "mg_coarse_redundant_pc_type": "cholesky",
+    "mg_coarse_redundant_pc_factor_mat_solver_type": (
+        "cholmod" if PETSc.Sys.hasExternalPackage("cholmod") else "petsc"
+    ),
+}
+# Methods that carry what they learn from one matrix to the next.
+_REMEMBERING = re.compile("gamg|hmg|guess|reuse|dgmres|hpddm", re.IGNORECASE)
+
+
+def _parse(text: str) -> dict[str, str | None]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"PETSc options {text!r}: {str(error).lower()}") from None
+    options: dict[str, str | None] = {}
+    name = None
+    for word in words:
+        if re.fullmatch(r"-[a-zA-Z]\w*", word):
+            name = word[1:].lower()
+            options[name] = None
+        elif name is None:
+            raise InputError(f"PETSc options {text!r}: expected '-name value', but found {word!r}")
+        else:
+            options[name], name = word, None
+    return options
+
+
+class Options:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.given = _parse(text)
+        self.remembers = bool(_REMEMBERING.search(text))
+        # The levels are built here and handed to PETSc, so this option is not passed on.
+        self.levels = self._pop_levels()
+        self.prefix = f"notes_{digest(text.encode())}_"
+        self._database = PETSc.Options(self.prefix)
+        defaults = dict(_DEFAULTS)
+        if self.given.get("ksp_type", "cg") != "cg":
+            del defaults["ksp_norm_type"]  # few other methods have it
+        for name, value in (defaults | self.given).items():
+            self._database[name] = value
+
+    def _pop_levels(self) -> int | None:
+        if "pc_mg_levels" not in self.given:
+            return None
+        value = self.given.pop("pc_mg_levels")
+        if value not in map(str, range(1, _MAX_LEVELS + 1)):
+            raise InputError(f"PETSc option -pc_mg_levels must be from 1 to {_MAX_LEVELS}, not {value!r}")
+        return int(str(value))
+
+    @property
+    def multigrid(self) -> bool:
+        return self.given.get("pc_type", "mg") == "mg"
+
+    def used(self) -> set[str]:
+        return {name for name in self.given if self._database.used(name)}
+
+    def refusal(self, error: Any) -> InputError:
+        """PETSc's own explanation, without its stack."""
+        lines = [re.sub(r"^\[\d+\] *", "", line) for line in str(error).splitlines()[1:]]
+        cause = " ".join(line for line in lines if not re.search(r"\(\) at \S+:\d+$", line))
+        return InputError(f"PETSc refuses the options {self.text!r}: {cause.replace(self.prefix, '')}")

@@ -1,0 +1,96 @@
+"""A structure's equations, spread over a communicator's ranks, on every multigrid level."""
+
+from collections import deque
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.petsc_levels import Level
+from notes_hpc.problems.elasticity.petsc_start import PETSc
+from notes_hpc.problems.elasticity.petsc_stencils import assembled, coarsened
+from notes_hpc.problems.elasticity.structure import CORNERS, Structure, element_stiffness
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+_CACHED_ELEMENTS = 8192
+
+
+class System:
+    """Lines of nodes run along the shorter side, so that the ranks' strips touch as little as they can."""
+
+    def __init__(self, structure: Structure, communicator: "Intracomm", levels: int) -> None:
+        self.communicator = communicator
+        self._line_axis = int(structure.width > structure.height)
+        fixed = self._by_line(structure.fixed)
+        bounds = np.arange(communicator.size + 1) * len(fixed) // communicator.size
+        self._counts = np.diff(bounds) * fixed[0].size
+        self._owned = owned = range(*bounds[communicator.rank : communicator.rank + 2])
+        self._loads = [self._by_line(case)[owned.start : owned.stop] for case in structure.loads]
+
+        self.levels = [Level(fixed, owned, communicator)]  # finest first
+        for _ in range(levels - 1):
+            self.levels.append(self.levels[-1].coarser())
+        self.interpolations = [fine.interpolation_from(coarse) for fine, coarse in pairwise(self.levels)]
+        self.solution, self.load = self.levels[0].matrix.createVecs()
+
+        corners = sorted(range(4), key=lambda corner: CORNERS[corner][:: -1 if self._line_axis else 1])
+        self._element = element_stiffness().reshape(4, 2, 4, 2)[corners][:, :, corners].reshape((2,) * 6)
+
+        following = fixed[owned.stop : owned.stop + 1].size
+        indices = PETSc.IS().createStride(following, owned.stop * fixed[0].size, 1, comm=PETSc.COMM_SELF)
+        self._following_line = PETSc.Vec().createSeq(following, comm=PETSc.COMM_SELF)
+        self._fetch_following_line = PETSc.Scatter().create(
+            self.solution, indices, self._following_line, None
+        )
+
+    def _by_line[T: np.generic](self, array: np.typing.NDArray[T]) -> np.typing.NDArray[T]:
+        """A view indexed (line, node) of one indexed (row, column), or the reverse."""
+        return array.swapaxes(0, self._line_axis)
+
+    def assemble(self, young: Floats) -> None:
+        # A line of the level that is `depth` halvings down draws on the fine lines within 2^depth of it.
+        reach = [(level.owned, 2**depth) for depth, level in enumerate(self.levels)]
+        first = min((owned.start - 1) * spacing + 1 for owned, spacing in reach)
+        stop = max(owned.stop * spacing for owned, spacing in reach)
+        lines = self.levels[0].record(assembled(self._element, self._by_line(young), range(first, stop)))
+        for fine, coarse in pairwise(self.levels):
+            lines = coarse.record(coarsened(lines, fine.nodes))
+        deque(lines, maxlen=0)
+
+    def set_load(self, case: int) -> None:
+        load = self._as_lines(self.load.array)
+        load[:] = self._loads[case]
+        load[self.levels[0].fixed[self._owned.start : self._owned.stop]] = 0
+
+    def _as_lines(self, values: Any) -> Floats:
+        lines: Floats = values.reshape(-1, self.levels[0].nodes, 2)
+        return lines
+
+    def energy(self, young: Floats) -> float:
+        """u'Ku from each element's relative displacements, so that translation adds no rounding error."""
+        self._fetch_following_line(self.solution, self._following_line)
+        strip, following = self._as_lines(self.solution.array_r), self._as_lines(self._following_line.array_r)
+        moduli = self._by_line(young)[self._owned.start : self._owned.stop]
+        stiffness = self._element.reshape(8, 8)[2:, 2:]
+        step = _CACHED_ELEMENTS // moduli.shape[1] + 1
+        total = 0.0
+        for first in range(0, len(moduli), step):
+            nodes = strip[first : first + step + 1]
+            if len(nodes) <= step:
+                nodes = np.concatenate([nodes, following])
+            nodes = np.moveaxis(nodes, 2, 0).copy()
+            others = np.stack([nodes[:, :-1, 1:], nodes[:, 1:, :-1], nodes[:, 1:, 1:]])
+            others -= nodes[:, :-1, :-1]
+            relative = others.reshape(6, -1)
+            energies = np.einsum("ij,ij->j", stiffness @ relative, relative)
+            total += float(energies @ moduli[first : first + step].ravel())
+        return sum(self.communicator.allgather(total))
+
+    def gather_solution(self) -> Floats:
+        """(height + 1, width + 1, 2) on every rank."""
+        whole = np.empty(self.levels[0].fixed.shape)
+        self.communicator.Allgatherv(self.solution.array_r, (whole, self._counts))
+        return self._by_line(whole)
