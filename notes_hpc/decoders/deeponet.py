@@ -1,0 +1,136 @@
+"""A trained decoder, run by NumPy."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from notes_hpc.arrays import Booleans, Floats, NamedArrays, Singles
+from notes_hpc.decoders import model_file, network
+from notes_hpc.errors import InputError
+
+# Cells are decoded in fixed tiles, one design at a time, so BLAS always sees the same shapes and rounds
+# the same way. A tile's basis stays in cache across a batch, and is too small for BLAS to thread.
+TILE_CELLS = 512
+KEPT_BASIS_BYTES = 512 * 2**20
+_TILES_PER_CHUNK = 64
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRecord:
+    """What a decoder was trained on and how well it fits. The first four have a row for each design."""
+
+    latents: Singles
+    objectives: Floats
+    conditions: dict[str, Floats]
+    is_validation: Booleans
+    pca_mean: np.typing.NDArray[np.float16]  # (*shape) of the training designs
+    pca_components: np.typing.NDArray[np.float16]  # a design is roughly pca_mean + latent . pca_components
+    explained_variance: Floats  # each latent's share of the training split's variance
+    loss_curve: Floats  # mean loss over equal spans of the steps
+    validation_mse: float | None
+    settings: dict[str, Any]
+    recipe: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    weights: NamedArrays
+    frequencies: Floats  # (dimensions, fourier_features)
+    periodic: bool
+    beta: float
+    record: TrainingRecord
+
+    @property
+    def latent_size(self) -> int:
+        return len(self.weights["branch.0.weight"])
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.frequencies)
+
+    def on_grid(self, shape: tuple[int, ...], rows: slice = slice(None)) -> "GridDecoder":
+        """This decoder on a grid of any resolution, or on a range of its rows."""
+        return GridDecoder(self, tuple(shape), rows)
+
+    def to_bytes(self) -> bytes:
+        record = {field.name: getattr(self.record, field.name) for field in fields(self.record)}
+        conditions = record.pop("conditions")
+        record_arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
+        groups = {"weights": self.weights, "record": record_arrays, "conditions": conditions}
+        arrays = {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
+        facts = {
+            "periodic": self.periodic,
+            "beta": self.beta,
+            "record": {name: value for name, value in record.items() if name not in record_arrays},
+        }
+        return model_file.pack(arrays | {"frequencies": self.frequencies}, facts)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        arrays, facts = model_file.unpack(Path(path))
+
+        def group(prefix: str) -> dict[str, Any]:
+            return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+        record = TrainingRecord(conditions=group("conditions/"), **group("record/"), **facts["record"])
+        return cls(group("weights/"), arrays["frequencies"], facts["periodic"], facts["beta"], record)
+
+
+class GridDecoder:
+    """A design's logits are the same to the last bit whatever its batch, and whichever rows are asked for."""
+
+    def __init__(self, decoder: Decoder, shape: tuple[int, ...], rows: slice) -> None:
+        if len(shape) != decoder.dimensions:
+            raise InputError(
+                f"the decoder draws {decoder.dimensions}-dimensional designs, but the grid has shape {shape}"
+            )
+        first_row, end_row, stride = rows.indices(shape[0])
+        if stride != 1:
+            raise InputError(f"rows must be a contiguous range, not {rows}")
+        self._decoder, self._grid = decoder, shape
+        self.shape = (max(end_row - first_row, 0), *shape[1:])
+        self._tile_cells = min(TILE_CELLS, math.prod(shape))
+        first_cell, cells = first_row * math.prod(shape[1:]), math.prod(self.shape)
+        first_tile, lead = divmod(first_cell, self._tile_cells)
+        self._tiles = range(first_tile, math.ceil((first_cell + cells) / self._tile_cells))
+        self._own_cells = slice(lead, lead + cells)
+        basis_bytes = 4 * len(self._tiles) * self._tile_cells * decoder.record.settings["basis_size"]
+        self._kept_basis = list(self._basis_chunks()) if basis_bytes <= KEPT_BASIS_BYTES else None
+
+    def _basis_chunks(self) -> Iterator[Singles]:
+        """The trunk's output, as (tiles, 1, basis_size, tile_cells) arrays."""
+        for start in range(0, len(self._tiles), _TILES_PER_CHUNK):
+            with threadpool_limits(1):
+                chunk = np.array(
+                    [self._basis(tile) for tile in self._tiles[start : start + _TILES_PER_CHUNK]]
+                )
+            yield chunk[:, None]
+
+    def _basis(self, tile: int) -> Singles:
+        decoder = self._decoder
+        # The last tile is filled up with copies of the last cell.
+        cells = np.minimum(tile * self._tile_cells + np.arange(self._tile_cells), math.prod(self._grid) - 1)
+        features = network.cell_features(self._grid, cells, decoder.frequencies, periodic=decoder.periodic)
+        return network.trunk(decoder.weights, features)
+
+    def logits(self, latents: ArrayLike) -> Floats:
+        """(batch, latent_size) whitened latents -> (batch, *shape) logits."""
+        decoder = self._decoder
+        batch = np.ascontiguousarray(latents, dtype=np.float32)
+        if batch.shape[1:] != (decoder.latent_size,):
+            raise InputError(f"latents must have shape (batch, {decoder.latent_size}), not {batch.shape}")
+        coefficients = network.branch(decoder.weights, batch[:, None, :])
+        tiled = np.empty((len(batch), len(self._tiles), self._tile_cells))
+        done = 0
+        for basis in self._kept_basis or self._basis_chunks():
+            chunk = network.combine(decoder.weights, coefficients, basis, decoder.beta)
+            tiled[:, done : done + len(basis)] = chunk[:, :, 0].swapaxes(0, 1)
+            done += len(basis)
+        flat = tiled.reshape(len(batch), done * self._tile_cells)
+        return flat[:, self._own_cells].reshape(len(batch), *self.shape)

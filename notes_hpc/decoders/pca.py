@@ -1,0 +1,46 @@
+"""The latent space: whitened principal components of the training designs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.linalg
+
+from notes_hpc.arrays import Floats, Singles
+from notes_hpc.errors import InputError
+
+_SMALLEST_VARIANCE_SHARE = 1e-10  # below it, a component is rounding error
+
+
+@dataclass(frozen=True, eq=False)
+class PrincipalComponents:
+    mean: Floats
+    components: Floats  # (size, cells), each as long as the standard deviation along it
+    explained_variance: Floats
+
+    @classmethod
+    def fit(cls, designs: Singles, size: int) -> Self:
+        """The first `size` components of (count, cells) designs."""
+        count, cells = designs.shape
+        mean = designs.mean(axis=0, dtype=np.float64)
+        centred = designs - mean
+        # Both products have the same nonzero eigenvalues, so take the smaller.
+        product = (centred @ centred.T if count < cells else centred.T @ centred) / count
+        total = product.trace()
+        leading = [max(len(product) - size, 0), len(product) - 1]
+        variances, vectors = scipy.linalg.eigh(product, subset_by_index=leading)
+        rank = np.count_nonzero(variances > _SMALLEST_VARIANCE_SHARE * total)
+        if rank < size:
+            raise InputError(
+                f"latent_size = {size} needs more designs: the {count} in the training split span only "
+                f"{rank} directions. Enlarge the dataset or lower latent_size"
+            )
+        components = vectors.T @ centred / np.sqrt(count) if count < cells else (vectors * variances**0.5).T
+        # An eigenvector's sign is arbitrary: make its largest entry positive.
+        components *= np.sign(np.take_along_axis(components, abs(components).argmax(axis=1)[:, None], axis=1))
+        return cls(mean, components[::-1].copy(), variances[::-1] / total)
+
+    def encode(self, designs: Singles) -> Singles:
+        """Latents, which have zero mean and unit variance over the fitted designs."""
+        scores: Floats = (designs - self.mean) @ self.components.T / (self.components**2).sum(axis=1)
+        return scores.astype(np.float32)
