@@ -1,0 +1,39 @@
+"""A binary grating as ridges and gaps, measured around the period.
+
+`widths` alternate ridge, gap, ridge, gap and so on, as fractions of the period.
+"""
+
+import numpy as np
+
+from notes_hpc.arrays import Floats, Integers, Singles
+
+
+def runs(design: Floats | Singles) -> tuple[Integers, Integers]:
+    """The first cell and the length of each ridge and gap, from a ridge on. A uniform design has none."""
+    solid = design > 0.5
+    starts = np.flatnonzero(solid != np.roll(solid, 1))
+    if len(starts) and not solid[starts[0]]:
+        starts = np.roll(starts, -1)
+    return starts, (np.roll(starts, -1) - starts) % len(design)
+
+
+def narrowest_cells(design: Floats) -> tuple[int, int]:
+    """The narrowest ridge and gap. In a uniform design both are the whole period."""
+    lengths = runs(design)[1]
+    return int(lengths[::2].min(initial=len(design))), int(lengths[1::2].min(initial=len(design)))
+
+
+def design_of(widths: Floats, cells: int) -> Floats:
+    """The binary design whose edges are the cell boundaries nearest to those of `widths`."""
+    features = np.searchsorted(widths.cumsum(), (np.arange(cells) + 0.5) / cells)
+    return (features % 2 == 0).astype(np.float64)
+
+
+def aligned[Design: (Floats, Singles)](design: Design) -> Design:
+    """The design rolled so that its widest ridge is centred on the origin. Rolling changes no efficiency."""
+    starts, lengths = runs(design)
+    if not len(starts):
+        return design
+    # Ties go by the features that follow, so that every roll of a design gives the same result.
+    widest = max(range(0, len(starts), 2), key=lambda ridge: [*lengths[ridge:], *lengths[:ridge]])
+    return np.roll(design, -(starts[widest] + lengths[widest] // 2))
