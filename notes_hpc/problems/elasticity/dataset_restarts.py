@@ -1,0 +1,69 @@
+"""Starting points for topology optimisation: random ones, and perturbed copies of earlier results.
+
+Optimality criteria soon settle into the nearest layout of members. Blurring lets members slide and merge,
+noise opens holes, and a blend takes part of one layout into another.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.optimality import LOGIT_BOUND
+
+
+def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:
+    return random.uniform(0.05, 0.8) * _smooth_noise(random, shape, random.uniform(0.04, 0.15))
+
+
+def refined_logits(fractions: Floats, shape: tuple[int, int]) -> Floats:
+    """A coarse design on a finer grid, with edges soft enough to move."""
+    zoom = np.divide(shape, fractions.shape)
+    return _logits(_blur(ndimage.zoom(fractions, zoom, order=1, mode="nearest", grid_mode=True), 0.015))
+
+
+def perturbed_logits(random: Generator, parent: Floats, partners: Sequence[Floats]) -> Floats:
+    blurred = _blur(parent, random.uniform(0.015, 0.04))
+    match random.choice(["blur", "local blur", "noise", "blend"], p=[0.2, 0.25, 0.15, 0.4]):
+        case "blur":
+            return _logits(_blur(parent, random.uniform(0.02, 0.07)))
+        case "local blur":
+            melted = _blur(parent, random.uniform(0.08, 0.2))
+            return _logits(blurred + _patch(random, parent.shape) * (melted - blurred))
+        case "noise":
+            return _logits(blurred) + random.uniform(0.5, 2) * _smooth_noise(random, parent.shape, 0.05)
+        case _:
+            partner = _blur(partners[random.integers(len(partners))], 0.025)
+            return _logits(blurred + _side(random, parent.shape) * (partner - blurred))
+
+
+def _logits(fractions: Floats) -> Floats:
+    # Short of the bound, so that a little material everywhere gives the void a gradient.
+    return 0.8 * LOGIT_BOUND * (2 * fractions - 1)
+
+
+def _blur(values: Floats, sigma_heights: float) -> Floats:
+    blurred: Floats = ndimage.gaussian_filter(values, sigma_heights * len(values))
+    return blurred
+
+
+def _smooth_noise(random: Generator, shape: tuple[int, ...], sigma_heights: float) -> Floats:
+    noise = _blur(random.standard_normal(shape), sigma_heights)
+    return noise / np.sqrt(np.mean(noise**2))
+
+
+def _patch(random: Generator, shape: tuple[int, ...]) -> Floats:
+    """Near 1 in a random disc, and near 0 outside it."""
+    rows, columns = np.indices(shape)
+    row, column = random.uniform(0, shape)
+    distances: Floats = np.hypot(rows - row, columns - column) / shape[0]
+    return np.exp(-((distances / random.uniform(0.3, 0.7)) ** 4))
+
+
+def _side(random: Generator, shape: tuple[int, ...]) -> Floats:
+    """Near 1 on one side of a random upright cut, and near 0 on the other."""
+    offsets = np.linspace(0, 1, shape[1]) - random.uniform(0.25, 0.75)
+    weights: Floats = 0.5 + 0.5 * np.tanh(random.choice([-1, 1]) * offsets / random.uniform(0.05, 0.3))
+    return weights

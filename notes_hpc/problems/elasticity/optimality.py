@@ -1,0 +1,88 @@
+"""Topology optimisation by optimality criteria, taken as steps on the logits.
+
+At an optimum, every element that is neither full nor empty saves the same compliance per unit of material.
+A step moves each logit by the logarithm of its own saving over that common price, which the volume sets.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import brentq
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.problem import Elasticity
+
+# The sigmoid is stretched to reach 0 and 1 here, so that an edge moves on without a long climb from the void.
+LOGIT_BOUND = 4.0
+
+# As with MMA's asymptotes, a step size grows while its element keeps direction, and shrinks when it turns.
+_FIRST_STEP_SIZE = 1.5
+_STEP_SIZE_RANGE = (0.3, 100.0)
+_GROWTH, _SHRINKAGE = 1.5, 0.5
+_MAX_LOG_RATIO = 1.0
+
+
+def _fractions(logits: Floats) -> Floats:
+    return np.clip(0.5 + np.tanh(logits / 2) * (0.5 / np.tanh(LOGIT_BOUND / 2)), 0, 1)
+
+
+def _shift_to_volume(logits: Floats, rates: Floats, volume: float) -> Floats:
+    """Bounded `logits + shift * rates`, with the shift that gives them `volume`."""
+    reach = ((np.abs(logits) + 2 * LOGIT_BOUND) / rates).max()
+    shift = brentq(lambda s: _fractions(logits + s * rates).mean() - volume, -reach, reach, xtol=1e-12)
+    bounded: Floats = np.clip(logits + shift * rates, -LOGIT_BOUND, LOGIT_BOUND)
+    return bounded
+
+
+class OptimalityState(NamedTuple):
+    """One value for each element that is designed. The caller makes the solves, so it can count them."""
+
+    logits: Floats
+    step_sizes: Floats
+    moves: Floats  # the last step's
+
+    @classmethod
+    def start(cls, logits: Floats, volume: float) -> Self:
+        step_sizes = np.full_like(logits, _FIRST_STEP_SIZE)
+        return cls(_shift_to_volume(logits, step_sizes, volume), step_sizes, np.zeros_like(logits))
+
+    @property
+    def fractions(self) -> Floats:
+        """The material before filtering."""
+        return _fractions(self.logits)
+
+    def step(self, by_fractions: Floats, volume: float) -> Self:
+        """The next state, given the gradient of the compliance by `fractions`."""
+        savings = np.maximum(-by_fractions, np.finfo(float).tiny)
+        fractions = self.fractions
+        # Only a first guess at the price, from the elements that are free to move. The shift corrects it.
+        price = np.average(savings, weights=fractions * (1 - fractions) * self.step_sizes + 1e-12)
+        log_ratios = np.clip(np.log(savings) - np.log(price), -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+        agreement = log_ratios * self.moves * (np.abs(self.logits) < LOGIT_BOUND)
+        factors = np.where(agreement > 0, _GROWTH, np.where(agreement < 0, _SHRINKAGE, 1))
+        step_sizes = np.clip(self.step_sizes * factors, *_STEP_SIZE_RANGE)
+        logits = _shift_to_volume(self.logits + step_sizes * log_ratios, step_sizes, volume)
+        return type(self)(logits, step_sizes, logits - self.logits)
+
+
+class Optimum(NamedTuple):
+    compliance: float
+    fractions: Floats  # (height, width), before filtering
+
+
+def optimise(problem: Elasticity, logits: Floats, solves: int) -> Optimum:
+    """The best design met in `solves` steps from (height, width) `logits`. A failed solve ends the search."""
+    structure = problem.structure
+    free = ~(structure.passive_solid | structure.passive_void)
+    state = OptimalityState.start(logits[free], problem.volume)
+    fractions = structure.passive_solid.astype(np.float64)
+    best = Optimum(np.inf, fractions)
+    for _ in range(solves):
+        fractions[free] = state.fractions
+        compliance, by_densities = problem.compliance_with_gradient(problem.filtered(fractions))
+        if not np.isfinite(compliance):
+            break
+        if compliance < best.compliance:
+            best = Optimum(compliance, fractions.copy())
+        state = state.step(problem.cone_filter.transpose(by_densities)[free], problem.volume)
+    return best
