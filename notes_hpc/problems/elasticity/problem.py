@@ -14,12 +14,10 @@ from pydantic import Field, PositiveFloat, PrivateAttr, model_validator
 from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Metrics, Problem
-from notes_hpc.problems.elasticity import direct
+from notes_hpc.problems.elasticity import direct_cost
 from notes_hpc.problems.elasticity.structure import (
-    CORNERS,
     Solver,
     Structure,
-    element_stiffness,
     young_modulus,
     young_modulus_slope,
 )
@@ -93,7 +91,7 @@ class Elasticity(Problem):
 
     def cost(self) -> Cost:
         if not self.uses_petsc:
-            return direct.forecast(self.width, self.height)
+            return direct_cost.forecast(self.width, self.height)
         from notes_hpc.problems.elasticity import petsc_cost
 
         return petsc_cost.forecast(self.width, self.height, self.ranks)
@@ -149,14 +147,14 @@ class Elasticity(Problem):
 
     def compliance_with_gradient(self, densities: Floats) -> tuple[float, Floats]:
         """The gradient is by the densities, and zero on passive elements."""
+        from notes_hpc.problems.elasticity.strain import unit_energies
+
         structure, free = self.structure, self._workspace.free
         densities = self._with_passive(densities)
         displacements = self._workspace.solver.displacements(young_modulus(densities))
         weights = structure.case_weights
         compliance = np.einsum("c,cijk,cijk->", weights, structure.loads, displacements)
-        height, width = self.shape
-        local = np.concatenate([displacements[:, r : r + height, c : c + width] for r, c in CORNERS], axis=3)
-        energies = np.einsum("c,cijk,cijk->ij", weights, local @ element_stiffness(), local)
+        energies = sum(w * unit_energies(u) for w, u in zip(weights, displacements, strict=True))
         by_densities = np.zeros(self.shape)
         by_densities[free] = -(young_modulus_slope(densities) * energies)[free]
         return float(compliance), by_densities
@@ -221,7 +219,9 @@ class _Workspace:
     def solver(self) -> Solver:
         problem, structure = self._problem, self.structure
         if not problem.uses_petsc:
-            return direct.DirectSolver(structure)
+            from notes_hpc.problems.elasticity.direct import DirectSolver
+
+            return DirectSolver(structure)
         from notes_hpc.problems.elasticity.petsc_solver import PetscSolver
 
         return PetscSolver(structure, problem._communicator, problem.petsc_options)

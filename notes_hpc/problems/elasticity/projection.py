@@ -1,17 +1,53 @@
 """From logits to densities: a sigmoid that keeps the volume, then a cone filter."""
 
-import numpy as np
-from scipy.optimize import brentq
-from scipy.signal import convolve
-from scipy.special import expit, logit
+import math
 
-from notes_hpc.arrays import Floats
+import numpy as np
+from numba import njit
+
+from notes_hpc.arrays import Floats, Integers
+
+# Logits up to this size need no shift, and their exponentials leave room for any offset.
+_PLAIN_LOGIT = 100.0
+_CLIPPED_LOGIT = 400.0
+_LARGEST_OFFSET = 300.0
+_SUMS = 128  # partial sums kept side by side, which vectorises without reordering any of them
+_STENCIL_TAPS = 150  # larger cones go through the FFT
 
 
 def volume_sigmoid(logits: Floats, volume: float) -> Floats:
     """sigmoid(logits + b), with the offset b that makes its mean `volume`."""
-    low, high = logit(volume) - logits.max() - 1, logit(volume) - logits.min() + 1
-    return expit(logits + brentq(lambda b: expit(logits + b).mean() - volume, low, high, xtol=1e-13))
+    exponents = np.negative(logits, dtype=np.float64, order="C").ravel()
+    if max(exponents.max(), -exponents.min()) > _PLAIN_LOGIT:
+        # Centred on the element that completes the volume, the offset is small whatever the logits are.
+        last = math.ceil(volume * exponents.size) - 1
+        with np.errstate(over="ignore"):
+            exponents -= np.partition(exponents, last)[last]
+        np.clip(exponents, -_CLIPPED_LOGIT, _CLIPPED_LOGIT, out=exponents)
+    return _fractions(np.exp(exponents, out=exponents), volume).reshape(logits.shape)
+
+
+@njit(cache=True, error_model="numpy")
+def _fractions(odds: Floats, volume: float) -> Floats:
+    """1 / (1 + odds exp(-b)), by Newton's method on b within a shrinking bracket."""
+    fractions, target = np.empty_like(odds), volume * len(odds)
+    offset, step, low, high = 0.0, np.inf, -_LARGEST_OFFSET, _LARGEST_OFFSET
+    while True:
+        scale, totals, slopes = np.exp(-offset), np.zeros(_SUMS), np.zeros(_SUMS)
+        for start in range(0, len(odds), _SUMS):
+            for place in range(min(_SUMS, len(odds) - start)):
+                index = np.uint64(start + place)
+                fractions[index] = fraction = 1 / (1 + odds[index] * scale)
+                totals[place] += fraction
+                slopes[place] += fraction * (1 - fraction)
+        excess = totals.sum() - target
+        if abs(excess) <= 1e-14 * target or abs(step) < 1e-13:
+            return fractions
+        low, high = (low, offset) if excess > 0 else (offset, high)
+        step = -excess / slopes.sum()
+        if not low < offset + step < high:
+            step = (low + high) / 2 - offset
+        offset += step
 
 
 def volume_sigmoid_transpose(fractions: Floats, by_fractions: Floats) -> Floats:
@@ -21,19 +57,53 @@ def volume_sigmoid_transpose(fractions: Floats, by_fractions: Floats) -> Floats:
     return slopes * (by_fractions - (slopes * by_fractions).sum() / total) if total else slopes
 
 
+@njit(cache=True)
+def _stencil_sum(values: Floats, offsets: Integers, weights: Floats) -> Floats:
+    height, width = values.shape
+    sums = np.zeros_like(values)
+    for row in range(height):
+        for tap in range(len(weights)):
+            source, shift, weight = row + offsets[tap, 0], offsets[tap, 1], weights[tap]
+            if 0 <= source < height:
+                for column in range(max(0, -shift), min(width, width - shift)):
+                    sums[row, np.uint64(column)] += weight * values[source, np.uint64(column + shift)]
+    return sums
+
+
 class ConeFilter:
     """Weights max(0, radius - distance), renormalised where they overhang the grid."""
 
     def __init__(self, shape: tuple[int, int], radius_elements: float) -> None:
-        offsets = np.arange(-int(radius_elements), int(radius_elements) + 1)
-        self._cone = np.maximum(0, radius_elements - np.hypot(offsets[:, None], offsets))
+        self._reach = [min(math.ceil(radius_elements), side) - 1 for side in shape]
+        rows, columns = (np.arange(-reach, reach + 1) for reach in self._reach)
+        cone = np.maximum(0, radius_elements - np.hypot(rows[:, None], columns)) / radius_elements
+        self._spectrum = None
+        if np.count_nonzero(cone) <= _STENCIL_TAPS:
+            self._offsets, self._weights = (
+                np.ascontiguousarray(np.argwhere(cone) - self._reach),
+                cone[cone > 0],
+            )
+        else:
+            from scipy.fft import next_fast_len
+
+            self._padded = [next_fast_len(n + r, real=True) for n, r in zip(shape, self._reach, strict=True)]
+            wrapped = np.zeros(self._padded)
+            wrapped[rows[:, None], columns] = cone
+            self._spectrum = np.fft.rfft2(wrapped).real
         self._totals = self._sum(np.ones(shape))
 
-    def _sum(self, values: Floats) -> Floats:
-        return convolve(values, self._cone, mode="same", method="direct")
-
     def apply(self, fractions: Floats) -> Floats:
-        return np.clip(self._sum(fractions) / self._totals, 0, 1)
+        densities = self._sum(fractions) / self._totals
+        # The FFT's rounding can stray outside [0, 1]. A stencil's cannot.
+        return densities if self._spectrum is None else np.clip(densities, 0, 1, out=densities)
 
     def transpose(self, by_densities: Floats) -> Floats:
         return self._sum(by_densities / self._totals)
+
+    def _sum(self, values: Floats) -> Floats:
+        if self._spectrum is None:
+            return _stencil_sum(np.ascontiguousarray(values, dtype=np.float64), self._offsets, self._weights)
+        height, width = values.shape
+        return np.fft.irfft2(np.fft.rfft2(values, self._padded) * self._spectrum, self._padded)[
+            :height, :width
+        ]

@@ -1,0 +1,72 @@
+"""Element energies and nodal forces, computed from strains.
+
+Differences remove an element's rigid motion before anything is multiplied, so these stay accurate where
+the assembled matrix does not: in stiff parts that move far. Displacements are (height + 1, width + 1, 2).
+"""
+
+import numpy as np
+from numba import njit
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.structure import POISSON_RATIO
+
+_STRETCH = 1 / (1 - POISSON_RATIO**2)
+_SHEAR = 1 / (2 * (1 + POISSON_RATIO))
+_HOURGLASS = (_STRETCH + _SHEAR) / 12
+
+type _Modes = tuple[float, float, float, float, float]
+
+
+@njit(forceinline=True)
+def _strains(flat: Floats, top: int, bottom: int) -> _Modes:
+    """Stretch in x and y, shear, and the two hourglass modes, given where the left corners are stored."""
+    at = np.uint64
+    x_top, y_top = flat[at(top + 2)] - flat[at(top)], flat[at(top + 3)] - flat[at(top + 1)]
+    x_bottom, y_bottom = flat[at(bottom + 2)] - flat[at(bottom)], flat[at(bottom + 3)] - flat[at(bottom + 1)]
+    x_left, y_left = flat[at(top)] - flat[at(bottom)], flat[at(top + 1)] - flat[at(bottom + 1)]
+    x_glass, y_glass = x_top - x_bottom, y_top - y_bottom
+    shear = (y_top + y_bottom) / 2 + x_left + x_glass / 2
+    return (x_top + x_bottom) / 2, y_left + y_glass / 2, shear, x_glass, y_glass
+
+
+@njit(forceinline=True)
+def _stresses(strains: _Modes) -> _Modes:
+    x, y, shear, x_glass, y_glass = strains
+    along_x, along_y = _STRETCH * (x + POISSON_RATIO * y), _STRETCH * (y + POISSON_RATIO * x)
+    return along_x, along_y, _SHEAR * shear, _HOURGLASS * x_glass, _HOURGLASS * y_glass
+
+
+@njit(cache=True)
+def unit_energies(displacements: Floats) -> Floats:
+    """u'ku of each element at unit modulus."""
+    height, width = displacements.shape[0] - 1, displacements.shape[1] - 1
+    flat, energies = displacements.reshape(-1), np.empty((height, width))
+    for row in range(height):
+        for column in range(width):
+            top = 2 * (row * (width + 1) + column)
+            e = _strains(flat, top, top + 2 * (width + 1))
+            s = _stresses(e)
+            energies[row, column] = e[0] * s[0] + e[1] * s[1] + e[2] * s[2] + e[3] * s[3] + e[4] * s[4]
+    return energies
+
+
+@njit(cache=True)
+def nodal_forces(young: Floats, displacements: Floats) -> Floats:
+    """K u, reactions included."""
+    height, width = young.shape
+    flat, forces = displacements.reshape(-1), np.zeros_like(displacements)
+    for row in range(height):
+        for column in range(width):
+            top = 2 * (row * (width + 1) + column)
+            along_x, along_y, shear, x_glass, y_glass = _stresses(_strains(flat, top, top + 2 * (width + 1)))
+            modulus = young[row, column]
+            for down in range(2):
+                for across in range(2):
+                    x, y = across - 0.5, 0.5 - down
+                    forces[row + down, column + across, 0] += modulus * (
+                        x * along_x + y * shear + 4 * x * y * x_glass
+                    )
+                    forces[row + down, column + across, 1] += modulus * (
+                        y * along_y + x * shear + 4 * x * y * y_glass
+                    )
+    return forces
