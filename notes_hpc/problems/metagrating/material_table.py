@@ -20,8 +20,8 @@ _COMMENT_MARKS = "#%!/"
 _EXAMPLE_HEADER = "'wavelength (nm), n, k'"
 _ALIASES = {
     "wavelength": re.compile(r"wave ?length.*|(wl|wvl|lambda|λ)\b.*|.*\b(nm|um)\b.*"),
-    "n": re.compile(r"n|.*\(n\)|re\(.*|real.*|(refractive )?index(,? n)?|index of refraction"),
-    "k": re.compile(r"k|κ|kappa|.*\(k\)|im\(.*|imag.*|extinction.*"),
+    "n": re.compile(r"n\b.*|.*\(n\)|re\(.*|real.*|(refractive )?index(,? n)?|index of refraction"),
+    "k": re.compile(r"(k|κ|kappa)\b.*|.*\bk\)?|im\(.*|imag.*|extinction.*"),
 }
 
 
@@ -60,6 +60,7 @@ class _Row(NamedTuple):
 class _Columns(NamedTuple):
     places: dict[str, int]
     wavelength_label: str
+    width: int  # cells in a row
 
 
 def read_table(path: Path) -> dict[str, Curve]:
@@ -83,7 +84,7 @@ def _read(path: Path, modified_ns: int, size_bytes: int) -> dict[str, Curve]:
     rows = max(splits, key=lambda rows: sum(row.numbers for row in rows if row.is_data))
     points: dict[str, dict[float, float]] = {"n": {}, "k": {}}
     for columns, block in _blocks(rows):
-        values = _parse(block, columns.places)
+        values = _parse(block, columns)
         wavelengths = values.pop("wavelength")
         wavelengths_nm = (wavelengths * _nanometres(columns.wavelength_label, wavelengths)).round(9)
         for name in values:
@@ -125,7 +126,8 @@ def _header(row: _Row) -> _Columns | None:
     for name, matches in places.items():
         if len(matches) > 1:
             raise InputError(f"line {row.line} has several columns for {name}: keep one")
-    return _Columns({name: at[0] for name, at in places.items() if at}, labels[places["wavelength"][0]])
+    found = {name: matches[0] for name, matches in places.items() if matches}
+    return _Columns(found, labels[found["wavelength"]], len(labels))
 
 
 def _blocks(rows: list[_Row]) -> list[tuple[_Columns, list[_Row]]]:
@@ -140,9 +142,9 @@ def _blocks(rows: list[_Row]) -> list[tuple[_Columns, list[_Row]]]:
         elif row.numbers:
             blocks[-1][1].append(row)
         elif not row.is_comment and not blocks[-1][1]:  # a row of units under the header
-            places, label = blocks[-1][0]
+            places, label, width = blocks[-1][0]
             unit = row.cells[places["wavelength"] :][:1]
-            blocks[-1] = _Columns(places, " ".join([label, *unit])), []
+            blocks[-1] = _Columns(places, " ".join([label, *unit]), width), []
     return [(columns, block) for columns, block in blocks if block]
 
 
@@ -153,16 +155,16 @@ def _columns_by_position(first: _Row, above: list[_Row]) -> _Columns:
     if named or len(places) > 3:
         line = (named or [first])[0].line
         raise InputError(f"cannot tell the columns on line {line}: name them as in {_EXAMPLE_HEADER}")
-    return _Columns(dict(zip(_ALIASES, places, strict=False)), "")
+    return _Columns(dict(zip(_ALIASES, places, strict=False)), "", places[-1] + 1)
 
 
-def _parse(block: list[_Row], places: dict[str, int]) -> dict[str, Floats]:
-    values: dict[str, list[float]] = {name: [] for name in places}
+def _parse(block: list[_Row], columns: _Columns) -> dict[str, Floats]:
+    values: dict[str, list[float]] = {name: [] for name in columns.places}
     decimal_marks: set[str] = set()
     for row in block:
-        if sum(map(bool, row.cells)) > len(block[0].cells):
-            raise InputError(f"line {row.line} has more columns than line {block[0].line}")
-        for name, place in places.items():
+        if any(row.cells[columns.width :]):
+            raise InputError(f"line {row.line} has more columns than the {columns.width} above it")
+        for name, place in columns.places.items():
             cell = row.cells[place] if place < len(row.cells) else ""
             if not _NUMBER.fullmatch(cell):
                 raise InputError(f"{name} on line {row.line} is {cell!r}, which is not a number")

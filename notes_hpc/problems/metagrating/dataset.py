@@ -1,0 +1,166 @@
+"""Training designs for gratings: a small population follows a random walk through the conditions.
+
+At each condition the best designs of the last one, mutants of them and fresh random starts are all
+optimised locally, and the best distinct ones are kept. Good shapes change slowly with the condition,
+so this finds better designs for its time than random starts alone.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from notes_hpc.arrays import Floats, Singles
+from notes_hpc.errors import InputError
+from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.metagrating.geometry import aligned, design_of, runs
+from notes_hpc.problems.metagrating.problem import Metagrating
+
+type Range[Bound] = tuple[Bound, Bound]
+
+_WALK_STEP = 0.1  # standard deviation, as a share of each range
+_MAX_REFUSED_STEPS = 10_000
+_WIDTH_SOLVES, _POLISH_SOLVES = 40, 8
+
+
+class GratingRecipe(DatasetRecipe):
+    periodic: ClassVar[bool] = True
+    training_defaults: ClassVar[Mapping[str, Any]] = {"cells_per_step": 256}
+
+    batches: PositiveInt = 64  # walks
+    conditions_per_batch: PositiveInt = 12
+    designs_per_condition: PositiveInt = 8
+    random_starts: PositiveInt = 8  # at each condition, and four times as many at a walk's first
+
+    wavelength_nm: Range[float] = (750, 1250)
+    angle_deg: Range[float] = (30, 80)
+    index: Range[float] = (3.4, 3.9)
+    held_out: tuple[tuple[float, float], ...] = ()  # [wavelength_nm, angle_deg] pairs to keep clear of
+    clearance_nm: NonNegativeFloat = 15
+    clearance_deg: NonNegativeFloat = 2
+
+    cells: int = 256
+    ridges: Range[Annotated[int, Field(ge=1, le=100)]] = (2, 9)
+    min_feature_cells: PositiveInt = 2
+    min_difference_cells: NonNegativeInt = 12  # between the designs kept at one condition
+    search_orders: int = Field(default=16, ge=1, le=500)
+    orders: int = 40  # of the stored efficiencies
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for name in "wavelength_nm", "angle_deg", "index", "ridges":
+            low, high = getattr(self, name)
+            if low > high:
+                raise InputError(f"{name} is a range, [low, high], not [{low:g}, {high:g}]")
+        for corner in zip(self.wavelength_nm, self.angle_deg, self.index, strict=True):
+            self._problem(np.array(corner), self.orders)
+        if 2 * self.ridges[1] * self.min_feature_cells >= self.cells:
+            raise InputError(
+                f"{self.ridges[1]} ridges and their gaps, with min_feature_cells = {self.min_feature_cells}, "
+                f"do not fit in {self.cells} cells"
+            )
+        next(self._walk(np.random.default_rng(self.seed)))
+        return self
+
+    def batch_seconds(self) -> float:
+        starts = self.conditions_per_batch * (2 * self.designs_per_condition + self.random_starts)
+        coarse = self._problem(next(self._walk(np.random.default_rng(0))), self.search_orders)
+        return (
+            (starts + 3 * self.random_starts) * (_WIDTH_SOLVES + _POLISH_SOLVES) * 3 * coarse.cost().seconds
+        )
+
+    def align(self, designs: Singles) -> Singles:
+        return np.array([aligned(design) for design in designs])
+
+    def generate(self, batch: int) -> Samples:
+        random = np.random.default_rng([self.seed, batch])
+        kept: list[Floats] = []
+        rows: list[tuple[Floats, float, Floats]] = []
+        for _, condition in zip(range(self.conditions_per_batch), self._walk(random), strict=False):
+            parents = [runs(design)[1] / self.cells for design in kept]
+            starts = parents + [self._mutant(widths, random) for widths in parents]
+            starts += [self._random_widths(random) for _ in range(self.random_starts * (1 if kept else 4))]
+            coarse = self._problem(condition, self.search_orders)
+            designs = np.array([aligned(self._optimised(coarse, widths)) for widths in starts])
+            efficiencies = self._problem(condition, self.orders).evaluate(designs)
+            best = self._best_distinct(designs, efficiencies)
+            kept = list(designs[best])
+            rows += [(designs[row], efficiencies[row], condition) for row in best]
+        designs, efficiencies, conditions = map(np.array, zip(*rows, strict=True))
+        named = dict(zip(("wavelength_nm", "angle_deg", "index"), conditions.T, strict=True))
+        # A walk's designs descend from one another, so they are one family.
+        return Samples(designs.astype(np.float32), efficiencies, np.zeros(len(rows), np.int64), named)
+
+    def _problem(self, condition: Floats, orders: int) -> Metagrating:
+        wavelength_nm, angle_deg, index = condition.tolist()
+        return Metagrating(
+            wavelength_nm=wavelength_nm, angle_deg=angle_deg, material=index, cells=self.cells, orders=orders
+        )
+
+    def _walk(self, random: np.random.Generator) -> Iterator[Floats]:
+        """Wavelength, angle and index, reflected at the ends of their ranges."""
+        low, high = np.transpose([self.wavelength_nm, self.angle_deg, self.index])
+        held_out = np.reshape(self.held_out, (-1, 2))
+        position, refused = random.random(3), 0
+        while refused < _MAX_REFUSED_STEPS:
+            position += _WALK_STEP * random.standard_normal(3)
+            condition = low + (high - low) * abs((position + 1) % 2 - 1)
+            if (abs(held_out - condition[:2]) <= (self.clearance_nm, self.clearance_deg)).all(axis=1).any():
+                refused += 1
+            else:
+                refused = 0
+                yield condition
+        raise InputError(
+            "held_out and its clearances leave no room in the ranges of wavelength_nm and angle_deg"
+        )
+
+    def _random_widths(self, random: np.random.Generator) -> Floats:
+        return random.dirichlet(np.full(2 * random.integers(*self.ridges, endpoint=True), 1.5))
+
+    def _mutant(self, widths: Floats, random: np.random.Generator) -> Floats:
+        """Shake the widths, then close a narrow feature or open a slit in a wide one."""
+        features = list(widths * random.lognormal(0, 0.15, len(widths)))
+        ridges = len(features) // 2
+        if ridges > self.ridges[0] and (ridges >= self.ridges[1] or random.random() < 0.4):
+            place = 1 + random.choice(len(features) - 2, p=(odds := 1 / widths[1:-1]) / odds.sum())
+            features[place - 1 : place + 2] = [sum(features[place - 1 : place + 2])]
+        elif ridges < self.ridges[1]:
+            place = random.choice(len(features), p=widths)
+            features[place : place + 1] = features[place] * random.dirichlet([2, 1, 2])
+        return np.array(features) / np.sum(features)
+
+    def _optimised(self, problem: Metagrating, widths: Floats) -> Floats:
+        from notes_hpc.problems.metagrating import modal, ridges
+
+        def solve_cells(design: Floats) -> tuple[float, Floats]:
+            efficiencies, by_design = problem.evaluate_with_gradient(design[None])
+            return efficiencies[0], by_design[0]
+
+        widths, _ = ridges.optimise_widths(
+            partial(modal.efficiency_and_gradient, problem.stack),
+            widths,
+            orders=problem.orders,
+            min_width=self.min_feature_cells / self.cells,
+            solves=_WIDTH_SOLVES,
+        )
+        design = design_of(widths, self.cells)
+        return ridges.polish_edges(
+            solve_cells, design, min_cells=self.min_feature_cells, solves=_POLISH_SOLVES
+        )[0]
+
+    def _best_distinct(self, designs: Floats, efficiencies: Floats) -> list[int]:
+        spectra = np.fft.rfft(2 * designs - 1)
+        # The cells in which two designs differ, at the roll that matches them best.
+        differences = (
+            self.cells - np.fft.irfft(spectra[:, None] * spectra.conj(), self.cells).max(axis=2)
+        ) / 2
+        best: list[int] = []
+        for row in np.argsort(-efficiencies, kind="stable").tolist():
+            if (
+                np.isfinite(efficiencies[row])
+                and (differences[row, best].round() >= self.min_difference_cells).all()
+            ):
+                best.append(row)
+        return best[: self.designs_per_condition]

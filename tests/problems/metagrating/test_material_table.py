@@ -1,0 +1,59 @@
+import pytest
+
+from notes_hpc import InputError
+from notes_hpc.problems.metagrating.materials import refractive_index
+
+
+def index_from(tmp_path, content):
+    path = tmp_path / "my matériau.csv"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return refractive_index(str(path), 1000)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "wavelength (nm),n,k\n900,3.6,0.2\n1100,3.4,0\n",
+        "900,3.6,0.2\n1100,3.4,0",
+        "1.1 3.4 0\n 0.9   3.6  2E-1\n",
+        "9e-7\t3.6\t0.2\n1.1e-6\t3.4\t0\n",
+        "\ufeffSi, 300 K\r\n\r\nWellenlänge [µm];N;K\r\n0,9;3,6;0,2\r\n;;\r\n1,1;3,4;0\r\nSource: ours\r\n",
+        "Wavelength (µm)\tn\tk\r\n0.9\t3.6\t0.2\r\n1.1\t3.4\t0\r\n".encode("utf-16"),
+        "Wavelength (µm),n,k\r0.9,3.6,0.2\r1.1,3.4,0\r".encode("cp1252"),
+        '"wl_nm","n","k"\n"900","3,6","0,2"\n"1100","3,4","0"\n',
+        "# wavelength (nm)  k  n\n900 0.2 3.6\n# 1000 9 9\n1100 0 3.4  # checked\n",
+        "index,lambda,n,k,note\n,um,,,\n0,0.9,3.6,0.2,old\n1,1.1,3.4,0,\n",
+        "wl,n\n0.9,3.6\n1.1,3.4\n\nwl,k\n0.8,0.3\n1.1,0\n",
+    ],
+)
+def test_tables_read_as_people_save_them(tmp_path, content):
+    assert index_from(tmp_path, content) == pytest.approx(3.5 + 0.1j)
+
+
+def test_k_is_optional(tmp_path):
+    assert index_from(tmp_path, "wavelength,n\n900,3.6\n1100,3.4\n") == 3.5
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("900,3.6\n11000,3.4\n", "cannot tell the unit"),
+        ("wavelength (Å),n\n900,3.6\n1100,3.4\n", "cannot tell the unit"),
+        ("energy (eV),n,k\n0.9,3.6,0\n1.5,3.4,0\n", "cannot tell the columns on line 1"),
+        ("wavelength,eps1,eps2\n0.9,12,0\n1.5,11,0\n", "cannot tell the columns on line 1"),
+        ("wavelength,n,n\n900,3.6,3.5\n1100,3.4,3.3\n", "several columns for n"),
+        ("wavelength,n,k\n900,3.6,0\n1000,n/a,0\n1100,3.4,0\n", "n on line 3 is 'n/a'"),
+        ("wavelength,n,k\n900,3.6,\n1100,3.4,0\n", "k on line 2 is ''"),
+        ("wavelength;n\n900;3,6\n1.100;3,4\n", "thousands separator"),
+        ("wavelength,n,k\n900,3,6,0,2\n1100,3,4,0,1\n", "line 2 has more columns"),
+        ("900,3.6\n1100,3.4,0.1\n", "line 2 has more columns"),
+        ("900,3.6\n900,3.5\n1100,3.4\n", "line 2 gives a second, different n at 900 nm"),
+        ("900,3.6\n950,3.5\n", "1000 is outside .* 900 to 950 nm"),
+        ("900,3.6,-0.2\n1100,3.4,0\n", "k = -0.1"),
+        ("", "no rows"),
+        (bytes(range(256)), "no rows"),
+    ],
+)
+def test_doubtful_tables_are_refused_with_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        index_from(tmp_path, content)
