@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import json
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,6 +30,31 @@ def files_located_by(locator: Callable[[str], Path]) -> Iterator[None]:
         yield
     finally:
         _locator.reset(token)
+
+
+def read_file(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_file(path, what).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"the {what} {path} is not UTF-8 text: save it again as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"the {what} {path} is not valid TOML: {error}") from None
+
+
+@contextmanager
+def within(table: str) -> Iterator[None]:
+    """Name the table in any complaint about its settings."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"[{table}] {error}") from None
 
 
 def digest(content: bytes | Mapping[str, Any]) -> str:
@@ -82,3 +108,11 @@ class Settings(BaseModel):
         neutral = self.neutral_values
         values = self.model_dump(mode="json")
         return {key: value for key, value in values.items() if key not in neutral or neutral[key] != value}
+
+    def labels(self, table: str) -> dict[str, Any]:
+        """The settings as given, under dotted names, and what they resolved to where that differs."""
+        given = self.model_dump(mode="json")
+        resolved = {
+            f"{key}_resolved": value for key, value in self.identity().items() if given.get(key) != value
+        }
+        return {f"{table}.{key}": value for key, value in (given | resolved).items()}

@@ -56,6 +56,9 @@ class Problem(Settings, ABC):
         """Table columns for a run's final design. Raise `RunError` if its objective cannot be trusted."""
         return {}
 
+    def prepare(self) -> None:
+        """Do one-off work, such as compiling, that should not count towards a solve's time-out."""
+
     def cost(self) -> Cost:
         return Cost(seconds=1.0, memory_bytes=0)
 

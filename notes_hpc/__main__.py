@@ -1,0 +1,3 @@
+from notes_hpc.cli import main
+
+main()

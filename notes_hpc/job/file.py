@@ -1,0 +1,101 @@
+"""Reading a job: its settings under dotted names, its sweep, and the files that it names."""
+
+import json
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from notes_hpc.errors import InputError
+from notes_hpc.job.sweep import Axis, Dotted, check_key, dotted, read_axes
+from notes_hpc.settings import read_file, read_toml
+
+
+@dataclass
+class Job:
+    name: str
+    settings: Dotted
+    axes: list[Axis]
+    folder: Path
+    # Each file that the settings name, by that name. It fills as they are validated.
+    inputs: dict[str, Path] = field(default_factory=dict)
+    redirects: dict[str, Path] = field(default_factory=dict)
+
+    def find(self, name: str, default: Path | None = None) -> Path:
+        return self.redirects.get(name) or default or self.folder / Path(name).expanduser()
+
+    def locate(self, name: str, default: Path | None = None) -> Path:
+        """`find` a file, and note it as an input."""
+        if name not in self.inputs:
+            self.inputs[name] = self.find(name, default)
+        return self.inputs[name]
+
+    def frozen(self, copies: dict[str, str]) -> dict[str, Any]:
+        """What `load_job` needs to repeat this job, given its inputs' copies relative to the frozen file."""
+        return {
+            "name": self.name,
+            "settings": self.settings,
+            "axes": self.axes,
+            "folder": str(self.folder),
+            "inputs": copies,
+        }
+
+    def override(self, key: str, value: Any) -> None:
+        """Set one key, in place of any sweep over it. Keys that start with `sweep.` set an axis."""
+        if key.startswith("sweep."):
+            for axis in read_axes({key.removeprefix("sweep.").replace('"', ""): value}):
+                self._drop_from_sweep({name for point in axis for name in point})
+                self.axes.append(axis)
+            return
+        changes = dotted({key: value})
+        self._drop_from_sweep(set(changes))
+        for name, setting in changes.items():
+            self.settings[check_key(name)] = setting
+            # The shell completes paths from the working folder, so they mean that here.
+            if isinstance(setting, str) and Path(setting).is_file():
+                self.redirects[setting] = Path(setting).absolute()
+
+    def _drop_from_sweep(self, keys: set[str]) -> None:
+        for axis in self.axes:
+            points = ({key: value for key, value in point.items() if key not in keys} for point in axis)
+            axis[:] = {repr(point): point for point in points}.values()
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE pairs from the command line. A value that is not TOML is text, so it needs no quotes."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}")
+        try:
+            values[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key] = text
+    return values
+
+
+def load_job(path: str | Path, overrides: dict[str, Any] | None = None) -> Job:
+    """Read a job file, or the frozen copy (`.json`) that a store keeps of one."""
+    path = Path(path).absolute()
+    if path.suffix == ".json":
+        job = _thaw(path)
+    else:
+        tables = read_toml(path, "job file")
+        axes = read_axes(tables.pop("sweep", {}))
+        settings = {check_key(key): value for key, value in dotted(tables).items()}
+        job = Job(path.stem, settings, axes, path.parent)
+    for key, value in (overrides or {}).items():
+        job.override(key, str(value) if isinstance(value, Path) else value)
+    return job
+
+
+def _thaw(path: Path) -> Job:
+    content = read_file(path, "job file")
+    try:
+        frozen = json.loads(content)
+        redirects = {name: path.parent / copy for name, copy in frozen["inputs"].items()}
+        return Job(frozen["name"], frozen["settings"], frozen["axes"], Path(frozen["folder"]), {}, redirects)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is not a job frozen in a store; job files are TOML") from None

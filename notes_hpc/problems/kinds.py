@@ -1,0 +1,77 @@
+"""From a job's `kind` to a Problem class: one of ours, or the user's own."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from notes_hpc.errors import InputError
+from notes_hpc.problems.base import Problem
+from notes_hpc.settings import digest, read_file, unknown
+
+_BUILT_IN = {
+    "metagrating": "notes_hpc.problems.metagrating.problem:Metagrating",
+    "mbb": "notes_hpc.problems.elasticity.beam:MBBBeam",
+}
+
+
+class Kind(NamedTuple):
+    name: str
+    problem_class: type[Problem]
+    source_digest: str = ""  # of the user's module, so that an edit never reuses old results
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.source_digest}".strip()
+
+
+class Source(NamedTuple):
+    """A module from beside a job. Workers are sent its text, so they run what the driver hashed."""
+
+    module: str
+    path: Path
+    folder: Path  # where its own imports are found
+    text: bytes
+
+
+loaded_sources: dict[str, Source] = {}
+
+
+def load_source(source: Source) -> ModuleType:
+    if source.module not in loaded_sources:
+        if str(source.folder) not in sys.path:
+            sys.path.append(str(source.folder))
+        module = sys.modules[source.module] = ModuleType(source.module)
+        module.__file__ = str(source.path)
+        exec(compile(source.text, source.path, "exec"), module.__dict__)
+        loaded_sources[source.module] = source
+    return sys.modules[source.module]
+
+
+def find_kind(name: object, folder: Path, file_beside_job: Callable[[str], Path | None]) -> Kind:
+    if name is None:
+        raise InputError(f"kind is required: {', '.join(_BUILT_IN)} or module:Class")
+    name = str(name)
+    module_name, _, class_name = _BUILT_IN.get(name, name).partition(":")
+    if name in _BUILT_IN:
+        return Kind(name, getattr(import_module(module_name), class_name))
+    if not class_name:
+        raise unknown("kind", name, [*_BUILT_IN, "module:Class"])
+
+    try:
+        if path := file_beside_job(f"{module_name}.py"):
+            text = read_file(path, "module")
+            module = load_source(Source(f"{module_name}_{digest(text)}", path, folder, text))
+        else:
+            module = import_module(module_name)
+            text = Path(str(module.__file__)).read_bytes()
+    except Exception as error:
+        raise InputError(f"cannot import {module_name} for {name}: {type(error).__name__}: {error}") from None
+    problem_class = getattr(module, class_name, None)
+    if not (isinstance(problem_class, type) and issubclass(problem_class, Problem)):
+        raise InputError(f"{module_name} has no subclass of notes_hpc.Problem named {class_name}")
+    if missing := sorted(problem_class.__abstractmethods__ | ({"maximise"} - set(dir(problem_class)))):
+        raise InputError(f"{name} must define {', '.join(missing)}")
+    return Kind(name, problem_class, digest(text))

@@ -1,0 +1,97 @@
+"""`results.zarr`: the finished runs as chunked arrays with named dimensions, for xarray."""
+
+import math
+import re
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from shutil import rmtree
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from notes_hpc.results import record
+from notes_hpc.results.reader import Attributes, tabulate
+from notes_hpc.results.store import FORMAT_VERSION, Store
+from notes_hpc.settings import digest
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import zarr
+
+_VALUES_PER_CHUNK = 2**21
+
+
+def gather(store: Store) -> None:
+    """Bring `results.zarr` up to date. It is built aside and swapped in, and holds nothing unique."""
+    import zarr
+
+    target = store.root / "results.zarr"
+    while True:
+        with store.claim("gather") as claimed, store.writing():
+            run_ids = sorted(store.keys("runs"))
+            contents = digest(" ".join(run_ids).encode())
+            if not claimed or not run_ids:  # whoever has it looks again when it is through
+                return
+            if (target / "zarr.json").exists() and zarr.open_group(target).attrs.get("contents") == contents:
+                return
+            new, old = store.scratch(), store.scratch()
+            try:
+                _write(new, store, run_ids, {"format": FORMAT_VERSION, "contents": contents})
+                if target.exists():
+                    target.rename(old)
+                new.rename(target)
+            finally:
+                for leftover in (new, old):
+                    rmtree(leftover, ignore_errors=True)
+
+
+def _write(folder: Path, store: Store, run_ids: list[str], attributes: dict[str, Any]) -> None:
+    import zarr
+
+    grids: dict[str, list[Attributes]] = defaultdict(list)
+    for run_id in run_ids:
+        run = record.read_attributes(store.path("runs", run_id))
+        kind = re.sub(r"\W", "_", run["settings"]["problem.kind"])
+        grids[f"{kind}_{'x'.join(map(str, run['shape']))}"].append(run)
+
+    root = zarr.create_group(folder, attributes=attributes)
+    for name, runs in grids.items():
+        table = tabulate(runs)
+        shared = {key: value for key, value in runs[0]["settings"].items() if key not in table}
+        group = root.create_group(name, attributes=shared)
+        _write_columns(group, table)
+        _write_arrays(group, store, list(table["run"]), tuple(runs[0]["shape"]), int(table["solves"].max()))
+    with warnings.catch_warnings(action="ignore"):  # zarr notes that the v3 specification lacks this
+        zarr.consolidate_metadata(folder)
+
+
+def _write_columns(group: "zarr.Group", table: "pd.DataFrame") -> None:
+    for name, column in table.dropna(axis=1, how="all").items():
+        values = column.to_numpy()
+        if values.dtype == object:
+            values = column.fillna("").astype(str).to_numpy().astype(np.dtypes.StringDType())
+        group.create_array(name, data=values, chunks=values.shape, dimension_names=["run"])
+
+
+def _write_arrays(
+    group: "zarr.Group", store: Store, run_ids: list[str], shape: tuple[int, ...], solves: int
+) -> None:
+    axes = ["z", "y", "x"][-len(shape) :] if len(shape) <= 3 else [f"axis_{n}" for n in range(len(shape))]
+    for name, row_shape, dimensions in (("design", shape, axes), ("objectives", (solves,), ["solve"])):
+        rows = min(len(run_ids), max(1, _VALUES_PER_CHUNK // math.prod(row_shape)))
+        array = group.create_array(
+            name,
+            shape=(len(run_ids), *row_shape),
+            chunks=(rows, *row_shape),
+            dtype=np.float64,
+            fill_value=np.nan,
+            dimension_names=["run", *dimensions],
+        )
+        for start in range(0, len(run_ids), rows):
+            chunk_ids = run_ids[start : start + rows]
+            chunk = np.full((len(chunk_ids), *row_shape), np.nan)
+            for row, run_id in zip(chunk, chunk_ids, strict=True):
+                values = record.read_arrays(store.path("runs", run_id), [name])[name]
+                row[: len(values)] = values
+            array[start : start + rows] = chunk

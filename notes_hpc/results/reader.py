@@ -1,0 +1,91 @@
+"""Reading a store from Python, live or finished."""
+
+import json
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notes_hpc.arrays import Floats, NamedArrays
+from notes_hpc.errors import InputError
+from notes_hpc.results import record
+from notes_hpc.results.store import Shelf, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+type Attributes = dict[str, Any]
+
+_COLUMNS = ["run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"]
+_LAST_COLUMNS = ["stop_reason", "error"]
+# A run moves from checkpoints to one of the others, so reading in this order never misses it.
+_SHELVES: tuple[Shelf, ...] = ("checkpoints", "failures", "runs")
+
+
+def read_runs(store: Store, only: Collection[str] | None = None) -> dict[str, Attributes]:
+    """The attributes of each run that has stored anything."""
+    found: dict[str, Attributes] = {}
+    for shelf in _SHELVES:
+        for key in store.keys(shelf) if only is None else store.keys(shelf).intersection(only):
+            with suppress(FileNotFoundError):  # it has just finished
+                attributes = record.read_attributes(store.path(shelf, key))
+                if "row" in attributes:  # training keeps its checkpoints here too
+                    found[key] = attributes
+    for key in store.held_locks() & found.keys():
+        if found[key]["row"]["status"] == "stopped":
+            found[key]["row"]["status"] = "running"
+    return found
+
+
+def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
+    import pandas as pd
+
+    runs = list(runs)
+    rows = pd.DataFrame([run["row"] for run in runs])
+    metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
+    rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype({"objective": float})
+    settings = pd.DataFrame([{key: _cell(value) for key, value in run["settings"].items()} for run in runs])
+    varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
+    return pd.concat([rows, settings[varied]], axis=1).sort_values([*varied, "seed", "run"], key=_sortable)
+
+
+def _cell(value: object) -> object:
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def _sortable(column: "pd.Series") -> "pd.Series":
+    return column.astype(str) if column.dtype == object else column
+
+
+class Results:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @property
+    def folder(self) -> Path:
+        return self._store.root
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each run that has stored anything, with a column for each setting that differs."""
+        return tabulate(read_runs(self._store).values()).reset_index(drop=True)
+
+    def design(self, run_id: str) -> Floats:
+        """The physical design that was scored."""
+        return record.read_arrays(self._finished(run_id), ["design"])["design"]
+
+    def history(self, run_id: str) -> NamedArrays:
+        """The `latents`, `objectives` and `seconds` of every solve, in order."""
+        return record.read_arrays(self._finished(run_id), ["latents", "objectives", "seconds"])
+
+    def settings(self, run_id: str) -> dict[str, Any]:
+        return dict(record.read_attributes(self._finished(run_id))["settings"])
+
+    def _finished(self, run_id: str) -> Path:
+        path = self._store.path("runs", run_id)
+        if not path.is_file():
+            raise InputError(f"{self.folder} has no finished run {run_id!r}")
+        return path
+
+
+def open_results(folder: str | Path) -> Results:
+    return Results(Store.open(folder))

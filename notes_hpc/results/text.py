@@ -1,0 +1,59 @@
+"""Tables and status as text."""
+
+import re
+from typing import TYPE_CHECKING
+
+from notes_hpc.results.status import Status
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STATES = ("done", "running", "stopped", "pending", "failed")
+_IDS_SHOWN = 3
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def as_csv(table: "pd.DataFrame") -> str:
+    def as_text(value: object) -> object:
+        """A spreadsheet would run a label that starts like a formula."""
+        return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value
+
+    labels = {name: table[name].map(as_text) for name in table.select_dtypes(exclude=["number", "bool"])}
+    return str(table.assign(**labels).to_csv(index=False))
+
+
+def as_columns(table: "pd.DataFrame") -> str:
+    """Not DataFrame.to_string, which takes seconds for ten thousand rows."""
+    columns = []
+    for name, values in table.dropna(axis=1, how="all").items():
+        cells = [
+            name,
+            *(f"{v:.6g}" if isinstance(v, float) else str(v) for v in values.astype(object).fillna("")),
+        ]
+        width = max(map(len, cells))
+        columns.append(
+            [cell.rjust(width) if values.dtype.kind in "if" else cell.ljust(width) for cell in cells]
+        )
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)) or "no runs yet"
+
+
+def describe(status: Status) -> str:
+    lines = []
+    for job in status.jobs:
+        counts = ", ".join(f"{job.counts[state]:,} {state}" for state in _STATES)
+        lines.append(f"{job.name}: {job.counts.total():,} runs: {counts}")
+        if job.core_seconds_left:
+            pace = (
+                f"about {duration(job.seconds_left)} at this pace"
+                if job.seconds_left
+                else "no driver is running"
+            )
+            lines.append(f"  left: {job.core_seconds_left / 3600:.3g} CPU-hours; {pace}")
+    for reason, run_ids in status.failures.items():
+        more = f" and {len(run_ids) - _IDS_SHOWN:,} more" * (len(run_ids) > _IDS_SHOWN)
+        lines += [f"failed: {reason}", f"  {', '.join(run_ids[:_IDS_SHOWN])}{more}"]
+    return "\n".join(lines) or "no runs yet"

@@ -1,0 +1,91 @@
+"""Carrying out a job, for Python and for the command line."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+from notes_hpc.errors import InputError
+from notes_hpc.job.plan import Run, recipes_of
+from notes_hpc.results.gather import gather
+from notes_hpc.results.reader import Results, open_results
+from notes_hpc.runtime import stages, stop
+from notes_hpc.runtime.driver import Driver, Grain
+from notes_hpc.runtime.executors.base import Executor, one_thread
+from notes_hpc.runtime.forecast import forecast
+from notes_hpc.runtime.launch import Launch
+from notes_hpc.runtime.progress import say, showing
+from notes_hpc.runtime.work import Work, default_out
+
+type Stage = Literal["dataset", "model", "runs"]
+
+
+def run(
+    job: str | Path,
+    out: str | Path | None = None,
+    *,
+    executor: Literal["auto", "serial", "ray", "mpi"] = "auto",
+    workers: int | None = None,
+    grain: Grain = "auto",
+    overrides: dict[str, Any] | None = None,
+    retry_failed: bool = False,
+    ray_address: str | None = None,
+) -> Results:
+    """Run what a job's store lacks. Under MPI, every rank calls this. Failed runs show in the table."""
+    launch = Launch(
+        executor=executor, workers=workers, grain=grain, ray_address=ray_address, retry_failed=retry_failed
+    )
+    carry_out(lambda: Work(job, out, overrides), launch, "runs")
+    return open_results(out or default_out(job))
+
+
+def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Work | None:
+    """Gives None on the MPI ranks that only work."""
+    with stop.on_signals(), one_thread(), ExitStack() as stack:
+        executor: Executor | None = None
+        if world := launch.mpi_world():
+            from notes_hpc.runtime.executors.mpi import MpiExecutor, serve
+
+            if world.rank:
+                serve(world)
+                return None
+            # Before anything can fail, so that the other ranks are always released.
+            executor = stack.enter_context(MpiExecutor(world, launch.workers))
+
+        work = load()
+        runs = work.unfinished(work.runs, retry_failed=launch.retry_failed) if last_stage == "runs" else []
+        recipes = recipes_of(runs if last_stage == "runs" else work.runs)
+        if last_stage != "runs" and not recipes:
+            raise InputError("the job makes no decoder: give it [dataset] or [training], and no [decoder]")
+        models = work.untrained(recipes) if last_stage != "dataset" else []
+        datasets = work.ungenerated(recipes if last_stage == "dataset" else models)
+        launch.check(runs, world)
+        if models:
+            stages.require_torch()
+
+        work.store.create()
+        if last_stage == "runs":
+            work.freeze()
+        if launch.retry_failed:
+            work.forget_failures()
+        expected = forecast(work, runs, models, datasets)
+        parallel_seconds = expected.dataset_seconds + expected.search_seconds
+        executor = executor or stack.enter_context(launch.workers_without_mpi(runs, parallel_seconds))
+        for dataset in datasets:
+            stages.make_dataset(work, dataset, executor)
+        for model in models:
+            stages.make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
+        if last_stage == "runs":
+            _search(work, runs, executor, launch.grain)
+        return work
+
+
+def _search(work: Work, runs: list[Run], executor: Executor, grain: Grain) -> None:
+    say(f"{len(runs):,} of {len(work.runs):,} runs to do in {work.store.root}")
+    if runs:
+        with showing("runs", len(work.runs)) as progress:
+            progress.skip(len(work.runs) - len(runs))
+            Driver(work, executor, grain, progress).drive(runs)
+    if not work.unfinished(work.all_runs):  # of drivers that share a job, the last to end does this
+        gather(work.store)
+        work.store.tidy()

@@ -1,0 +1,54 @@
+"""The runs still to start, dearest first, and the grain that suits each."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from notes_hpc.job.plan import Case, Run
+from notes_hpc.results.status import SolveCosts
+
+# The driver's own time for a scattered generation: see benchmarks/scaling.py.
+_DRIVER_SECONDS_PER_GENERATION = 1.5e-3
+_DRIVER_SECONDS_PER_TASK = 0.5e-3
+
+
+def group_by_cost(runs: Iterable[Run]) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.case.cost_class, run.case.search.solves].append(run)
+    return list(groups.values())
+
+
+def run_seconds(case: Case, costs: SolveCosts) -> float:
+    """Core-seconds, as measured where they have been."""
+    return case.search.solves * costs.seconds(case.cost_class, case.cost.seconds * case.cost.ranks)
+
+
+class Backlog:
+    def __init__(self, runs: Iterable[Run], costs: SolveCosts) -> None:
+        self._groups = [deque(group) for group in group_by_cost(runs)]
+        self._costs = costs
+
+    def __len__(self) -> int:
+        return sum(map(len, self._groups))
+
+    def add(self, run: Run) -> None:
+        self._groups.append(deque([run]))
+
+    def pop(self) -> Run:
+        group = max(self._groups, key=lambda group: run_seconds(group[0].case, self._costs))
+        run = group.popleft()
+        self._groups = [group for group in self._groups if group]
+        return run
+
+    def scattering_pays(self, case: Case, workers: int, scattered_runs: int) -> bool:
+        """Whether a run just popped would, on one worker, still be going after all the rest had ended."""
+        own_seconds = run_seconds(case, self._costs)
+        waiting_seconds = sum(len(group) * run_seconds(group[0].case, self._costs) for group in self._groups)
+        total_seconds = own_seconds + waiting_seconds
+        # At worst, all that are about as dear as this one follow it through the driver.
+        like_runs = scattered_runs + total_seconds / own_seconds
+        tasks = min(case.search.population, math.ceil(2 * workers / like_runs), workers)
+        generations = like_runs * case.search.solves / case.search.population
+        driver_seconds = generations * (_DRIVER_SECONDS_PER_GENERATION + tasks * _DRIVER_SECONDS_PER_TASK)
+        return total_seconds / workers + driver_seconds < own_seconds

@@ -1,0 +1,109 @@
+"""The search stage: keeps a job's runs in flight until every one has a record."""
+
+import math
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Literal
+
+from notes_hpc.errors import RunError
+from notes_hpc.job.plan import Run, stem_and_solves
+from notes_hpc.results import locks
+from notes_hpc.runtime import stop
+from notes_hpc.runtime.backlog import Backlog
+from notes_hpc.runtime.executors.base import Executor, SerialExecutor
+from notes_hpc.runtime.one_run import Report, RunOrder
+from notes_hpc.runtime.progress import Progress, say
+from notes_hpc.runtime.scheduler import Activity, Scheduler
+from notes_hpc.runtime.scoring import ScatteredScorer
+from notes_hpc.runtime.work import Work
+
+type Grain = Literal["auto", "population", "run"]
+
+_RECLAIM_SECONDS = 1.0
+
+
+class Driver:
+    def __init__(self, work: Work, executor: Executor, grain: Grain, progress: Progress) -> None:
+        self._work, self._executor, self._grain, self._progress = work, executor, grain, progress
+        self._scheduler = Scheduler(executor, self._tick)
+        self._costs = work.measured_costs()
+        self._stop_path = work.store.lock_path(f"stop-{uuid.uuid4().hex}")
+        self._claimed_elsewhere: deque[tuple[float, Run]] = deque()
+        self._in_flight = self._scattered = 0
+        # Sorted by budget, so that the longest history of each stem wins.
+        finished = sorted(work.store.keys("runs"), key=lambda run_id: stem_and_solves(run_id)[1])
+        self._siblings = {stem_and_solves(run_id)[0]: run_id for run_id in finished}
+
+    def drive(self, runs: list[Run]) -> None:
+        try:
+            for ranks in sorted({run.case.cost.ranks for run in runs}, reverse=True):
+                self._executor.regroup(ranks)
+                self._backlog = Backlog((run for run in runs if run.case.cost.ranks == ranks), self._costs)
+                with self._work.present(self._executor.workers * ranks):
+                    self._scheduler.run(self._activities())
+        finally:
+            self._stop_path.unlink(missing_ok=True)
+
+    def _tick(self) -> None:
+        self._progress.tick()
+        if stop.requested():
+            with suppress(OSError):  # on a full disk, the workers stop at their own next write
+                self._stop_path.touch()
+
+    def _activities(self) -> Iterator[Activity | None]:
+        while self._backlog or self._claimed_elsewhere or self._in_flight:
+            if self._backlog:
+                yield partial(self._start, self._backlog.pop())
+            elif self._claimed_elsewhere and self._claimed_elsewhere[0][0] < time.monotonic():
+                self._backlog.add(self._claimed_elsewhere.popleft()[1])
+            else:
+                yield None
+
+    def _start(self, run: Run) -> None:
+        sibling = self._siblings.get(stem_and_solves(run.id)[0])
+        order = RunOrder(
+            run, self._work.store, self._work.model_path(run.case.model), self._stop_path, sibling
+        )
+        self._in_flight += 1
+        if locks.is_held(self._work.store.lock_path(run.id)):
+            report = Report("claimed elsewhere")
+        else:
+            report = self._scatter(order) if self._should_scatter(run) else self._hand_over(order)
+        self._in_flight -= 1
+
+        if report.status == "claimed elsewhere":  # until its owner finishes it, or dies
+            self._claimed_elsewhere.append((time.monotonic() + _RECLAIM_SECONDS, run))
+            return
+        self._costs.observe(run.case.cost_class, report.seconds, report.solves)
+        if report.error:
+            say(f"run {run.id} failed: {report.error}")
+        self._progress.advance()
+
+    def _should_scatter(self, run: Run) -> bool:
+        if run.case.cost.ranks > 1 or self._grain != "auto":
+            return run.case.cost.ranks > 1 or self._grain == "population"
+        if isinstance(self._executor, SerialExecutor):  # it costs nothing, and progress shows meanwhile
+            return True
+        return self._backlog.scattering_pays(run.case, self._executor.workers, self._scattered)
+
+    def _scatter(self, order: RunOrder) -> Report:
+        self._scattered += 1
+        report = order.perform(ScatteredScorer(order.scene, self._scheduler, self._fair_share))
+        self._scattered -= 1
+        return report
+
+    def _fair_share(self) -> int:
+        """Tasks for one generation: enough, with the other runs', that no worker waits."""
+        workers = self._executor.workers
+        return min(workers, max(2, math.ceil(2 * workers / (self._scattered + len(self._backlog)))))
+
+    def _hand_over(self, order: RunOrder) -> Report:
+        try:
+            report: Report = self._scheduler.gather([order])[0]
+        except RunError as error:
+            return order.fail(error)
+        return report

@@ -1,0 +1,1 @@
+"""One small interface to workers, and its serial, Ray and MPI backends."""

@@ -1,0 +1,122 @@
+"""What the driver asks of an executor, and how a worker carries out a task."""
+
+import os
+import pickle
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import threadpool_limits
+
+from notes_hpc.errors import InputError, Interrupted, RunError, StorageError
+from notes_hpc.problems import kinds
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+# Called with the ranks that share it, or None. Its outcome is its value, or an error as data.
+type Task = Callable[["Intracomm | None"], Any]
+
+
+class WorkerLost(RunError):
+    """The worker died, which need not be the task's fault."""
+
+
+class Executor(ABC):
+    workers: int
+
+    @property
+    @abstractmethod
+    def idle(self) -> int:
+        """How many workers can take a task now."""
+
+    @abstractmethod
+    def submit(self, ticket: int, task: Task, limit_seconds: float | None = None) -> None:
+        """Give an idle worker a task. A group of ranks that overruns the limit is given up."""
+
+    @abstractmethod
+    def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
+        """The tickets and outcomes of finished tasks, waiting at most so long for the first."""
+
+    def regroup(self, ranks: int) -> None:  # noqa: B027 - only MPI has groups
+        """Make each worker a group of so many ranks. No task may be in flight."""
+
+
+class SerialExecutor(Executor):
+    def __init__(self) -> None:
+        self.workers = 1
+        self._tasks: list[tuple[int, Task]] = []
+
+    @property
+    def idle(self) -> int:
+        return 1 - len(self._tasks)
+
+    def submit(self, ticket: int, task: Task, limit_seconds: float | None = None) -> None:
+        self._tasks.append((ticket, task))
+
+    def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
+        tasks, self._tasks = self._tasks, []
+        return [(ticket, execute(task)) for ticket, task in tasks]
+
+
+def execute(task: Task, communicator: "Intracomm | None" = None) -> Any:
+    try:
+        return task(communicator)
+    except (StorageError, Interrupted) as error:
+        return error
+    except (Exception, SystemExit) as error:
+        return as_run_error(error)
+
+
+def as_run_error(error: BaseException) -> RunError:
+    """An error that any process can unpickle, with the traceback as its note."""
+    if isinstance(error, RunError):
+        return error
+    name = "out of memory" if isinstance(error, MemoryError) else type(error).__name__
+    portable = RunError(
+        str(error) if isinstance(error, InputError) else f"{name}: {error}".removesuffix(": ")
+    )
+    portable.add_note("".join(traceback.format_exception(error)))
+    return portable
+
+
+def pack(value: object) -> bytes:
+    """For another process, with the users' modules that it may need to load it. This never goes to disk."""
+    return pickle.dumps((list(kinds.loaded_sources.values()), pickle.dumps(value)))
+
+
+def unpack(packed: bytes) -> Any:
+    sources, value = pickle.loads(packed)
+    for source in sources:
+        kinds.load_source(source)
+    return pickle.loads(value)
+
+
+def execute_packed(packed: bytes, communicator: "Intracomm | None" = None) -> Any:
+    return execute(lambda ranks: unpack(packed)(ranks), communicator)
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Threaded BLAS rounds differently, and fights the other workers for cores."""
+    # The variables reach libraries that load later, and child processes.
+    with (
+        environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1"),
+        threadpool_limits(1),
+    ):
+        yield

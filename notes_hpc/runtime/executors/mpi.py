@@ -1,0 +1,123 @@
+"""Workers on the ranks that the launcher gave us. Rank 0 drives; nothing is spawned."""
+
+import atexit
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Self
+
+from mpi4py import MPI
+
+from notes_hpc.errors import RunError
+from notes_hpc.runtime import stop
+from notes_hpc.runtime.executors.base import Executor, Task, execute_packed, pack
+
+type Group = tuple[int, ...]
+
+# When one rank of a group fails, the rest either fail with it or hang in a collective.
+_STRAGGLER_SECONDS = 10.0
+
+
+def _poll(world: MPI.Intracomm, timeout_seconds: float, longest_nap_seconds: float) -> tuple[int, Any] | None:
+    """The next message and its sender. A blocking receive would spin at full CPU."""
+    start, status = time.monotonic(), MPI.Status()
+    # Twice, since a probe may only start the progress that delivers the message.
+    while not (message := world.improbe(status=status) or world.improbe(status=status)):
+        waited = time.monotonic() - start
+        if waited >= timeout_seconds:
+            return None
+        time.sleep(min(waited / 50, longest_nap_seconds))
+    return status.source, message.recv()
+
+
+def serve(world: MPI.Intracomm) -> None:
+    """Carry out the driver's tasks until it releases this rank."""
+    join: Callable[[Group], MPI.Intracomm] = cache(lambda group: world.Create_group(world.group.Incl(group)))
+    try:
+        while (received := _poll(world, float("inf"), 2e-3)) and (order := received[1]):
+            group, packed = order
+            world.send(execute_packed(packed, join(group) if len(group) > 1 else None), dest=0)
+    except BaseException:  # every other rank would wait for this one for ever
+        traceback.print_exc()
+        world.Abort(1)
+
+
+@dataclass
+class _Flight:
+    ticket: int
+    deadline: float
+    outcomes: dict[int, Any] = field(default_factory=dict)
+
+    def error(self) -> BaseException | None:
+        return next(
+            (outcome for outcome in self.outcomes.values() if isinstance(outcome, BaseException)), None
+        )
+
+
+class MpiExecutor(Executor):
+    def __init__(self, world: MPI.Intracomm, workers: int | None = None) -> None:
+        self._world = world
+        self._ranks = list(range(1, world.size))[:workers]
+        self._flights: dict[Group, _Flight] = {}
+        self._group_of: dict[int, Group] = {}
+        self._hung: set[int] = set()
+        self.regroup(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._hung or self._flights:
+            # Only an abort ends a busy rank. It waits until the driver has said all it has to.
+            atexit.register(self._world.Abort, stop.EXIT_STATUS if stop.requested() else 1)
+        else:
+            for rank in range(1, self._world.size):
+                self._world.send(None, dest=rank)
+
+    def regroup(self, ranks: int) -> None:
+        usable = [rank for rank in self._ranks if rank not in self._hung]
+        self._idle = [
+            tuple(usable[start : start + ranks]) for start in range(0, len(usable) - ranks + 1, ranks)
+        ]
+        self._idle.reverse()
+        self.workers = len(self._idle)
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    def submit(self, ticket: int, task: Task, limit_seconds: float | None = None) -> None:
+        group, packed = self._idle.pop(), pack(task)
+        self._flights[group] = _Flight(ticket, time.monotonic() + (limit_seconds or float("inf")))
+        for rank in group:
+            self._group_of[rank] = group
+            self._world.send((group, packed), dest=rank)
+
+    def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
+        finished = []
+        while received := _poll(self._world, timeout_seconds, 2e-4):
+            timeout_seconds = 0.0
+            rank, outcome = received
+            if rank in self._hung:
+                continue
+            group = self._group_of[rank]
+            flight = self._flights[group]
+            flight.outcomes[rank] = outcome
+            if len(flight.outcomes) == len(group):
+                finished.append((flight.ticket, flight.error() or flight.outcomes[group[0]]))
+                del self._flights[group]
+                self._idle.append(group)
+            elif isinstance(outcome, BaseException):
+                flight.deadline = min(flight.deadline, time.monotonic() + _STRAGGLER_SECONDS)
+        return finished + self._give_up_overdue()
+
+    def _give_up_overdue(self) -> list[tuple[int, Any]]:
+        now, given_up = time.monotonic(), []
+        for group in [group for group, flight in self._flights.items() if flight.deadline < now]:
+            flight = self._flights.pop(group)
+            self._hung.update(group)
+            self.workers -= 1
+            given_up.append((flight.ticket, flight.error() or RunError("a solve shared by ranks timed out")))
+        return given_up

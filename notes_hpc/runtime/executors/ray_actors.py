@@ -1,0 +1,79 @@
+"""Workers as Ray actors, replaced when they die."""
+
+import time
+from typing import Any, Self
+
+import ray
+from threadpoolctl import threadpool_limits
+
+from notes_hpc.errors import InputError
+from notes_hpc.runtime.executors.base import Executor, Task, WorkerLost, execute_packed, pack
+
+_START_SECONDS = 600.0
+
+
+class Worker:
+    def start(self) -> None:
+        threadpool_limits(1)
+
+    def execute(self, packed: bytes) -> Any:
+        return execute_packed(packed)
+
+
+class RayExecutor(Executor):
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self._actor_class: Any = ray.remote(num_cpus=1)(Worker)
+        self._idle: list[Any] = []
+        # A starting actor has no ticket. It takes no task until it answers, as its node may never come.
+        self._flights: dict[Any, tuple[Any, int | None]] = {}
+        self._last_alive = time.monotonic()
+        self._last_loss = "the cluster has no free CPU"
+        for _ in range(workers):
+            self._start_actor()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for actor in self._idle + [actor for actor, _ in self._flights.values()]:
+            ray.kill(actor)
+
+    def _start_actor(self) -> None:
+        actor = self._actor_class.remote()
+        self._flights[actor.start.remote()] = actor, None
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    def submit(self, ticket: int, task: Task, limit_seconds: float | None = None) -> None:
+        actor = self._idle.pop()
+        self._flights[actor.execute.remote(pack(task))] = actor, ticket
+
+    def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
+        references = list(self._flights)
+        ready, _ = ray.wait(references, timeout=timeout_seconds)
+        if ready and len(references) > 2:  # each wait costs in proportion to the list, so take all there are
+            ready, _ = ray.wait(references, num_returns=len(references), timeout=0)
+        finished = []
+        for reference in ready:
+            actor, ticket = self._flights.pop(reference)
+            try:
+                outcome = ray.get(reference)
+                self._idle.append(actor)
+            except ray.exceptions.RayError as error:
+                outcome = WorkerLost(
+                    f"its Ray worker died ({type(error).__name__}), perhaps for lack of memory"
+                )
+                self._last_loss = str(error).strip().splitlines()[-1]
+                ray.kill(actor)
+                self._start_actor()
+            if ticket is not None:
+                finished.append((ticket, outcome))
+
+        if self._idle or finished or any(ticket is not None for _, ticket in self._flights.values()):
+            self._last_alive = time.monotonic()
+        elif time.monotonic() - self._last_alive > _START_SECONDS:
+            raise InputError(f"no Ray worker has started in {_START_SECONDS:.0f} s: {self._last_loss}")
+        return finished

@@ -1,0 +1,100 @@
+"""Choosing an executor for the place we run in, and refusing what it cannot do."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import PositiveInt
+
+from notes_hpc.errors import InputError
+from notes_hpc.job.plan import Run, cases_of
+from notes_hpc.runtime import resources, stop
+from notes_hpc.runtime.executors.base import Executor, SerialExecutor
+from notes_hpc.runtime.executors.ray_cluster import ray_cluster
+from notes_hpc.runtime.progress import say
+from notes_hpc.runtime.resources import gigabytes
+from notes_hpc.settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+_WORTH_STARTING_RAY_SECONDS = 30.0
+_TASK_COUNT_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+class Launch(Settings):
+    """How to run a job. None of it can change a result."""
+
+    executor: Literal["auto", "serial", "ray", "mpi"] = "auto"
+    workers: PositiveInt | None = None
+    grain: Literal["auto", "population", "run"] = "auto"
+    ray_address: str | None = None
+    retry_failed: bool = False
+
+    def mpi_world(self) -> "Intracomm | None":
+        """The world, if this process is one of several ranks that should work together."""
+        tasks = next((int(os.environ[name]) for name in _TASK_COUNT_VARIABLES if name in os.environ), 1)
+        if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1)):
+            return None
+        if not find_spec("mpi4py"):
+            raise InputError("MPI needs mpi4py: install notes-hpc with its extra, as in pip install '.[mpi]'")
+        from mpi4py.MPI import COMM_WORLD
+
+        if COMM_WORLD.size < tasks:
+            raise InputError(
+                f"{tasks} tasks were launched, but MPI sees a world of {COMM_WORLD.size}:"
+                " the launcher does not match the MPI library (MPICH needs srun --mpi=pmi2)"
+            )
+        return COMM_WORLD if COMM_WORLD.size > 1 else None
+
+    def check(self, runs: list[Run], world: "Intracomm | None") -> None:
+        if self.ray_address and (world or self.executor not in ("auto", "ray")):
+            raise InputError("a Ray address needs the Ray executor")
+        if self.executor == "serial" and (self.workers or 1) > 1:
+            raise InputError(f"the serial executor has one worker, not {self.workers}")
+        worker_ranks = world.size - 1 if world else 1
+        if (world or self.executor == "mpi") and (self.workers or 1) > worker_ranks:
+            raise InputError(
+                f"{self.workers} MPI workers and their driver need mpiexec -n {(self.workers or 1) + 1}"
+            )
+        for case in cases_of(runs):
+            if (ranks := case.cost.ranks) > min(worker_ranks, self.workers or ranks):
+                raise InputError(
+                    f"a solve shared by {ranks} ranks needs {ranks} MPI workers and their driver:"
+                    f" launch with mpiexec -n {ranks + 1} or more"
+                )
+        if runs and not self.ray_address:
+            largest = max(cases_of(runs), key=resources.memory_bytes_per_rank)
+            resources.require_memory(largest, resources.local_memory_bytes(), "this machine")
+
+    @contextmanager
+    def workers_without_mpi(self, runs: list[Run], core_seconds: float) -> Iterator[Executor]:
+        nodes = resources.allocated_cpus()
+        is_local = not self.ray_address and len(nodes) <= 1
+        workers = self.workers
+        if is_local:
+            that_fit = max(1, resources.local_memory_bytes() // _memory_bytes(runs))
+            if workers and workers > that_fit and _memory_bytes(runs) > 2 * resources.PROCESS_BYTES:
+                say(
+                    f"only {that_fit} of {workers} workers fit in memory, at {gigabytes(_memory_bytes(runs))} each"
+                )
+                workers = that_fit
+            workers = workers or min(resources.local_cpus(), that_fit)
+        worthwhile = self.workers or not is_local or core_seconds > _WORTH_STARTING_RAY_SECONDS
+        uses_ray = self.executor == "ray" or (self.executor == "auto" and worthwhile and workers != 1)
+        if not (core_seconds and (uses_ray or self.ray_address)):
+            yield SerialExecutor()
+            return
+        with ray_cluster(workers or 0, self.ray_address) as cpus:
+            from notes_hpc.runtime.executors.ray_actors import RayExecutor
+
+            stop.reclaim_signals()
+            with RayExecutor(min(workers or cpus, cpus)) as executor:
+                say(f"{executor.workers} Ray workers")
+                yield executor
+
+
+def _memory_bytes(runs: list[Run]) -> int:
+    return max(map(resources.memory_bytes_per_rank, cases_of(runs)), default=resources.PROCESS_BYTES)

@@ -1,0 +1,67 @@
+"""Progress on stderr: a bar on a terminal, plain timed lines in a batch log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich import progress as bars
+from rich.console import Console
+
+from notes_hpc.results.text import duration
+
+_SECONDS_BETWEEN_LINES = 30.0
+_SECONDS_BETWEEN_FRAMES = 0.1
+
+
+def say(message: str) -> None:
+    print(
+        message if sys.stderr.isatty() else f"{time.strftime('%F %T')} {message}", file=sys.stderr, flush=True
+    )
+
+
+class Progress:
+    def __init__(self, what: str, total: int, bar: bars.Progress) -> None:
+        self._what, self._total, self._bar = what, total, bar
+        self._task = bar.add_task(what, total=total)
+        self._started = self._shown = time.monotonic()
+        self.done = self._skipped = 0
+
+    def skip(self, count: int) -> None:
+        """Count work that was found done, which says nothing of the pace."""
+        self.done += count
+        self._skipped += count
+
+    def advance(self) -> None:
+        self.done += 1
+        self.tick()
+
+    def tick(self) -> None:
+        pause_seconds = _SECONDS_BETWEEN_LINES if self._bar.disable else _SECONDS_BETWEEN_FRAMES
+        if time.monotonic() - self._shown >= pause_seconds:
+            self.show()
+
+    def show(self) -> None:
+        self._shown = time.monotonic()
+        times = f"{duration(self._shown - self._started)} elapsed"
+        if self._skipped < self.done < self._total:
+            pace_seconds = (self._shown - self._started) / (self.done - self._skipped)
+            times += f", about {duration(pace_seconds * (self._total - self.done))} left"
+        if self._bar.disable:
+            say(f"{self._what}: {self.done:,} of {self._total:,}, {times}")
+        else:
+            self._bar.update(self._task, completed=self.done, description=times, refresh=True)
+
+
+@contextmanager
+def showing(what: str, total: int) -> Iterator[Progress]:
+    columns = (what, bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}")
+    bar = bars.Progress(
+        *columns, console=Console(stderr=True), auto_refresh=False, disable=not sys.stderr.isatty()
+    )
+    with nullcontext() if bar.disable else bar:
+        progress = Progress(what, total, bar)
+        try:
+            yield progress
+        finally:
+            progress.show()

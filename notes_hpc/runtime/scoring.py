@@ -1,0 +1,100 @@
+"""Where a run's solves happen: in this process, in a timed child process, or across the workers."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from notes_hpc.arrays import Singles
+from notes_hpc.decoders.deeponet import Decoder, GridDecoder
+from notes_hpc.problems.base import Problem
+from notes_hpc.runtime.scheduler import Scheduler
+from notes_hpc.runtime.timeout import SETUP_SECONDS, TimedScorer, timed_out
+from notes_hpc.search.evaluator import Scores
+from notes_hpc.search.scorer import Final, LocalScorer, Scorer
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+_LONGEST_TASK_SECONDS = 0.25  # longer tasks save nothing more, and balance worse
+
+
+class Scene(NamedTuple):
+    """What a worker needs to score latents."""
+
+    problem: Problem
+    model_path: Path
+    timeout_seconds: float | None
+
+    def scorer(self, communicator: "Intracomm | None" = None) -> Scorer:
+        if self.timeout_seconds and not communicator:
+            return TimedScorer(self._replace(timeout_seconds=None).scorer, self.timeout_seconds)
+        problem = self.problem.on(communicator) if communicator else self.problem
+        return LocalScorer(
+            problem, _grid(self.model_path, problem.shape, _own_rows(problem, communicator)), communicator
+        )
+
+
+def _own_rows(problem: Problem, communicator: "Intracomm | None") -> slice:
+    rank, ranks = (communicator.rank, communicator.size) if communicator else (0, 1)
+    return slice(problem.shape[0] * rank // ranks, problem.shape[0] * (rank + 1) // ranks)
+
+
+# A store names its models by their contents, so the path is a safe key.
+load_decoder = lru_cache(maxsize=4)(Decoder.load)
+
+
+@lru_cache(maxsize=2)
+def _grid(model_path: Path, shape: tuple[int, ...], rows: slice) -> GridDecoder:
+    return load_decoder(model_path).on_grid(shape, rows)
+
+
+def _score(scene: Scene, latents: Singles, communicator: "Intracomm | None") -> Scores:
+    scorer = scene.scorer(communicator)
+    if not (communicator and scene.timeout_seconds):
+        return scorer.score(latents)
+    # Ranks cannot be stopped inside a collective, so they agree on the time after each solve.
+    parts = []
+    for latent in latents:
+        parts.append(scorer.score(latent[None]))
+        if max(communicator.allgather(parts[-1].seconds)) > scene.timeout_seconds * communicator.size:
+            raise timed_out(scene.timeout_seconds)
+    return Scores.join(parts)
+
+
+def _finish(
+    scene: Scene, latent: Singles, objective: float, communicator: "Intracomm | None"
+) -> Final | None:
+    final = scene.scorer(communicator).finish(latent, objective)
+    return None if communicator and communicator.rank else final
+
+
+class ScatteredScorer:
+    """Spreads each generation over the workers, as latent vectors."""
+
+    def __init__(self, scene: Scene, scheduler: Scheduler, fair_share: Callable[[], int]) -> None:
+        self._scene, self._scheduler, self._fair_share = scene, scheduler, fair_share
+        self._solve_seconds = 0.0
+
+    def score(self, latents: Singles) -> Scores:
+        parts = max(self._fair_share(), math.ceil(len(latents) * self._solve_seconds / _LONGEST_TASK_SECONDS))
+        chunks = np.array_split(latents, min(parts, len(latents)))
+        tasks = [partial(_score, self._scene, chunk) for chunk in chunks]
+        scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
+        if self._scheduler.executor.workers > 1:
+            self._solve_seconds = scores.seconds / len(latents)
+        return scores
+
+    def finish(self, latent: Singles, objective: float) -> Final:
+        task = partial(_finish, self._scene, latent, objective)
+        final: Final = self._scheduler.gather([task], self._limit_seconds(1))[0]
+        return final
+
+    def _limit_seconds(self, solves: int) -> float | None:
+        """When to give up on ranks that share a solve. A lone worker keeps its own time."""
+        timeout_seconds = self._scene.timeout_seconds
+        shared = self._scene.problem.cost().ranks > 1
+        return SETUP_SECONDS + 2 * solves * timeout_seconds if timeout_seconds and shared else None

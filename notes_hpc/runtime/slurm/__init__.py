@@ -1,0 +1,1 @@
+"""Submitting a job as Slurm arrays, and carrying it past time limits."""

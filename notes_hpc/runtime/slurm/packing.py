@@ -1,0 +1,72 @@
+"""Runs into array tasks: one array for each class of resources, its tasks about equally long."""
+
+import heapq
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from notes_hpc.job.plan import Case, Run
+from notes_hpc.results.status import SolveCosts
+from notes_hpc.runtime.backlog import run_seconds
+from notes_hpc.runtime.resources import memory_bytes_per_rank, require_memory
+from notes_hpc.runtime.slurm.site import Site
+
+
+class Resources(NamedTuple):
+    workers: int
+    ranks: int  # of each worker
+    memory_mb: int  # of each process
+
+    @property
+    def processes(self) -> int:
+        cores = self.workers * self.ranks
+        return cores + (cores > 1)  # a lone worker is its own driver
+
+
+class Array(NamedTuple):
+    resources: Resources
+    tasks: list[list[str]]  # the run ids of each
+    seconds: float  # forecast for the longest
+
+
+def _resources(case: Case, core_seconds: float, site: Site, workers: int | None) -> Resources:
+    memory_bytes = memory_bytes_per_rank(case)
+    require_memory(case, 1e9 * (site.node_memory_gb or math.inf), "a node")
+    ranks, population = case.cost.ranks, case.search.population
+    if not workers:
+        # A long run gets more workers, in a number that divides its generations evenly.
+        wanted = core_seconds / ranks / _task_seconds(site)
+        counts = [
+            n for n in range(1, population + 1) if population % n == 0 and n * ranks <= site.max_workers
+        ]
+        workers = max(site.workers // ranks, next((n for n in counts if n >= wanted), max(counts, default=1)))
+    return Resources(workers, ranks, 2 ** math.ceil(math.log2(memory_bytes / 2**20)))
+
+
+def _task_seconds(site: Site) -> float:
+    return 60 * min(site.task_minutes, site.max_minutes / 2)
+
+
+def pack(runs: list[Run], costs: SolveCosts, site: Site, workers: int | None) -> list[Array]:
+    classes: dict[Resources, list[tuple[float, str]]] = defaultdict(list)
+    needs: dict[tuple[str, int], tuple[float, Resources]] = {}
+    for run in runs:
+        if (key := (run.case.key, run.case.search.solves)) not in needs:
+            seconds = run_seconds(run.case, costs)
+            needs[key] = seconds, _resources(run.case, seconds, site, workers)
+        seconds, resources = needs[key]
+        classes[resources].append((seconds / resources.workers / resources.ranks, run.id))
+
+    arrays = []
+    for resources, items in sorted(classes.items(), reverse=True):
+        count = math.ceil(sum(seconds for seconds, _ in items) / _task_seconds(site))
+        tasks: list[list[str]] = [[] for _ in range(min(count, len(items), site.max_array_size))]
+        loads = [(0.0, index) for index in range(len(tasks))]
+        for seconds, run_id in sorted(
+            items, key=lambda item: -item[0]
+        ):  # longest first, to the emptiest task
+            load, index = loads[0]
+            tasks[index].append(run_id)
+            heapq.heapreplace(loads, (load + seconds, index))
+        arrays.append(Array(resources, tasks, max(loads)[0]))
+    return arrays

@@ -1,0 +1,151 @@
+"""`notes-hpc submit`: queue whatever of a job is neither done nor queued."""
+
+import json
+import math
+import re
+import subprocess
+import uuid
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from notes_hpc.errors import InputError
+from notes_hpc.results.gather import gather
+from notes_hpc.results.store import Store
+from notes_hpc.runtime import stages
+from notes_hpc.runtime.forecast import Forecast, forecast_runs
+from notes_hpc.runtime.launch import Launch
+from notes_hpc.runtime.slurm.packing import Resources, pack
+from notes_hpc.runtime.slurm.script import batch_script
+from notes_hpc.runtime.slurm.site import Site
+from notes_hpc.runtime.work import Work
+
+_DATASET_MEMORY_MB = 2048
+_TRAINING_MEMORY_MB = 8192
+
+
+@dataclass
+class _Batch:
+    """One call of sbatch."""
+
+    name: str  # unique, and the stem of its files in the store: the queue tells the rest
+    script: str
+    tasks: list[list[str]]  # the keys that each array task makes: run ids, or datasets or models
+    needs: set[str] = field(default_factory=set)
+
+
+def _slurm(*command: str, folder: Path | None = None) -> str:
+    try:
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        raise InputError(f"{command[0]} was not found: submit from a Slurm login node") from None
+    if result.returncode:
+        raise InputError(f"{command[0]} refused: {result.stderr.strip()}")
+    return result.stdout
+
+
+def _tasks_path(store: Store, name: str) -> Path:
+    return store.root / "slurm" / f"{name}.json"
+
+
+def read_task(tasks_path: Path, index: int) -> list[str]:
+    return list(json.loads(tasks_path.read_bytes())[index])
+
+
+def _queued(store: Store) -> dict[str, str]:
+    """The Slurm job that will make each key, whoever submitted it."""
+    tasks = {path.stem: path for path in store.root.glob("slurm/*.json")}
+    if not tasks:
+        return {}
+    queued: dict[str, str] = {}
+    read = cache(lambda name: json.loads(tasks[name].read_bytes()))
+    listing = _slurm(
+        "squeue", "--all", "--noheader", "--array", f"--name={','.join(tasks)}", "--format=%F %K %j"
+    )
+    for job_id, index, name in map(str.split, listing.splitlines()):
+        queued |= dict.fromkeys(read(name)[int(index) if index.isdigit() else 0], job_id)
+    return queued
+
+
+def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> str:
+    """Gives what to tell the user."""
+    if launch.ray_address:
+        raise InputError("submit starts its own workers: use run to reach a Ray cluster by address")
+    if dry_run:
+        _, batches, _, summary = _plan(work, site, launch)
+        return "\n".join([*(batch.script for batch in batches), summary])
+
+    _plan(work, site, launch)  # any refusal comes before the first write
+    work.store.create()
+    with work.store.claim("submit") as claimed:
+        if not claimed:
+            raise InputError(f"another submit is at work on {work.store.root}: try again when it has ended")
+        work.freeze()
+        expected, batches, queued, summary = _plan(work, site, launch)
+        if launch.retry_failed:
+            work.forget_failures()
+        lines = [summary, *(_queue(batch, work.store, queued) for batch in batches)]
+    if not work.unfinished(work.runs):
+        gather(work.store)
+    return "\n".join(lines if expected.runs else [summary, "nothing to submit"])
+
+
+def _queue(batch: _Batch, store: Store, queued: dict[str, str]) -> str:
+    folder = store.root / "slurm"
+    store.write(_tasks_path(store, batch.name), json.dumps(batch.tasks).encode())
+    store.write(folder / f"{batch.name}.sbatch", batch.script.encode())
+    after = sorted({queued[key] for key in batch.needs if key in queued})
+    waits = [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"] if after else []
+    job_id = (
+        _slurm("sbatch", "--parsable", *waits, f"{batch.name}.sbatch", folder=folder).strip().split(";")[0]
+    )
+    queued |= {key: job_id for task in batch.tasks for key in task}
+    return f"submitted {batch.name} as job {job_id}" + f", after {', '.join(after)}" * bool(after)
+
+
+def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch], dict[str, str], str]:
+    queued = _queued(work.store)  # before the store is read, so that a run that ends meanwhile is seen in one
+    unfinished = work.unfinished(work.runs, retry_failed=launch.retry_failed)
+    expected = forecast_runs(work, [run for run in unfinished if run.id not in queued])
+    if expected.models:
+        stages.require_torch()
+    workers = 1 if launch.executor == "serial" else launch.workers
+    uses_ray = launch.executor == "ray"
+    common = [str(work.frozen_path), "--out", str(work.store.root)]
+    stem = re.sub(r"[^\w.-]", "_", work.job.name, flags=re.ASCII)[:40].lstrip("-.")
+
+    def new_name(stage: str) -> str:
+        return f"{stem}-{stage}-{uuid.uuid4().hex[:8]}"
+
+    batches = []
+    datasets, models = ({item.key for item in items} for items in (expected.datasets, expected.models))
+    if datasets - queued.keys():
+        wanted = math.ceil(expected.dataset_seconds / (60 * site.task_minutes / 4))
+        count = workers or max(1, site.workers, min(wanted, site.max_workers, expected.batches))
+        name, resources = new_name("dataset"), Resources(count, 1, _DATASET_MEMORY_MB)
+        seconds = expected.dataset_seconds / count
+        script = batch_script(name, ["dataset", *common], site, resources, seconds, uses_ray=uses_ray)
+        batches.append(_Batch(name, script, [sorted(datasets)]))
+    if models - queued.keys():
+        name, resources = new_name("train"), Resources(1, 1, _TRAINING_MEMORY_MB)
+        seconds = expected.training_seconds
+        script = batch_script(
+            name, ["train", *common], site, resources, seconds, options=site.training_options
+        )
+        batches.append(_Batch(name, script, [sorted(models)], datasets))
+    for array in pack(expected.runs, work.measured_costs(), site, workers):
+        if array.resources.ranks > 1 and launch.executor in ("serial", "ray"):
+            raise InputError(f"a solve shared by {array.resources.ranks} ranks needs the MPI executor")
+        name = new_name("runs")
+        arguments = ["run", *common, "--grain", launch.grain, "--tasks", str(_tasks_path(work.store, name))]
+        script = batch_script(
+            name,
+            arguments,
+            site,
+            array.resources,
+            array.seconds,
+            uses_ray=uses_ray,
+            array_size=len(array.tasks),
+        )
+        batches.append(_Batch(name, script, array.tasks, models))
+    return expected, batches, queued, expected.describe(work, len(unfinished) - len(expected.runs))

@@ -1,0 +1,65 @@
+"""The batch script's last process: it passes on Slurm's warning, and requeues a job that has work left."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from notes_hpc.errors import InputError
+from notes_hpc.results.store import STALL_MARKER_VARIABLE
+from notes_hpc.runtime.progress import say
+from notes_hpc.runtime.stop import EXIT_STATUS
+
+_FINAL_STATUSES = (0, 1, 2)  # done, done with failed runs, bad input
+_SECONDS_AFTER_SIGTERM = 15.0  # Slurm's SIGKILL follows 30 s after it, by default
+
+
+def supervise(command: list[str], max_stalled_requeues: int) -> int:
+    if not (job_id := os.environ.get("SLURM_JOB_ID")):
+        raise InputError("supervise runs inside an sbatch script")
+    # It grows at each start, and any saved work removes it. So it also counts Slurm's own requeues.
+    marker = Path(f".notes-hpc-starts-{job_id}").absolute()
+    if marker.exists() and (starts := marker.stat().st_size) > max_stalled_requeues:
+        marker.unlink()
+        say(f"giving up: the job started {starts} times and saved nothing. Does it need a longer time limit?")
+        return 1
+    with marker.open("a") as file:
+        file.write("+")
+
+    received: dict[int, float] = {}
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        signal.signal(number, lambda number, _: received.setdefault(number, time.monotonic()))
+    try:
+        child = subprocess.Popen(command, env=os.environ | {STALL_MARKER_VARIABLE: str(marker)})
+    except OSError as error:
+        marker.unlink()
+        raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
+    warned = False
+    while child.poll() is None:
+        if received and not warned:
+            child.send_signal(signal.SIGUSR1)  # srun and mpiexec pass this one on; SIGTERM makes them kill
+            warned = True
+        if time.monotonic() > received.get(signal.SIGTERM, float("inf")) + _SECONDS_AFTER_SIGTERM:
+            child.kill()
+        time.sleep(0.1)
+
+    status = child.returncode
+    if not (status == EXIT_STATUS or (received and status not in _FINAL_STATUSES)):
+        marker.unlink(missing_ok=True)
+        return status if status >= 0 else 128 - status
+    if _may_requeue(job_id):
+        say("requeueing")
+        # An array's own id is also its last task's, and would requeue every task.
+        task = os.environ.get("SLURM_ARRAY_TASK_ID")
+        target = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}" if task else job_id
+        subprocess.run(["scontrol", "requeue", target], stdout=sys.stderr, check=False)
+    return EXIT_STATUS
+
+
+def _may_requeue(job_id: str) -> bool:
+    """Not if the user has cancelled it, or if Slurm is pre-empting it by rules of its own."""
+    jobs = subprocess.check_output(["scontrol", "--oneliner", "show", "job", job_id], text=True).splitlines()
+    fields = next(job for job in jobs if job.startswith(f"JobId={job_id} ")).split()
+    return "JobState=RUNNING" in fields or "Reason=TimeLimit" in fields

@@ -1,0 +1,91 @@
+"""The stages ahead of a search: a dataset on the workers, then a decoder in the driver."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+
+from notes_hpc.arrays import NamedArrays
+from notes_hpc.errors import InputError, Interrupted
+from notes_hpc.job.model import Dataset, ModelRecipe
+from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.results import record
+from notes_hpc.results.store import Store
+from notes_hpc.runtime import stop
+from notes_hpc.runtime.executors.base import Executor
+from notes_hpc.runtime.one_run import Periodically
+from notes_hpc.runtime.progress import Progress, showing
+from notes_hpc.runtime.scheduler import Scheduler
+from notes_hpc.runtime.work import Work
+
+
+@contextmanager
+def _in_turn(store: Store, key: str, progress: Progress) -> Iterator[None]:
+    """Wait for any other driver that is making the same thing."""
+    while True:
+        with store.claim(key) as claimed:
+            if claimed:
+                yield
+                return
+        if stop.requested():
+            raise Interrupted
+        progress.tick()
+        time.sleep(0.5)
+
+
+def _generate(recipe: DatasetRecipe, batch: int, communicator: object) -> tuple[Samples, float]:
+    start = time.process_time()
+    return recipe.generate(batch), time.process_time() - start
+
+
+def make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
+    store, batches = work.store, range(dataset.recipe.batches)
+
+    def make_batch(batch: int) -> None:
+        [(samples, seconds)] = scheduler.gather([partial(_generate, dataset.recipe, batch)])
+        store.save("datasets", dataset.batch_key(batch), {"seconds": seconds}, samples.arrays())
+        progress.advance()
+
+    with showing("dataset batches", len(batches)) as progress, _in_turn(store, dataset.series, progress):
+        missing = work.missing_batches(dataset)
+        progress.skip(len(batches) - len(missing))
+        scheduler = Scheduler(executor, progress.tick)
+        scheduler.run(partial(make_batch, batch) for batch in missing)
+        if not store.path("datasets", dataset.key).exists():
+            paths = [store.path("datasets", dataset.batch_key(batch)) for batch in batches]
+            samples = Samples.join([Samples.from_arrays(record.read_arrays(path)) for path in paths])
+            attributes = {
+                "settings": dataset.recipe.labels("dataset"),
+                "designs": len(samples.designs),
+                "seconds": sum(record.read_attributes(path)["seconds"] for path in paths),
+            }
+            store.save("datasets", dataset.key, attributes, samples.arrays())
+
+
+def require_torch() -> None:
+    if not find_spec("torch"):
+        raise InputError(
+            "training needs torch: install notes-hpc with its extra, as in pip install '.[train]'"
+        )
+
+
+def make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> None:
+    from notes_hpc.decoders.training import train
+
+    def on_step(steps: int, snapshot: Callable[[], NamedArrays]) -> None:
+        progress.skip(0 if progress.done else steps - 1)
+        progress.advance()
+        if stop.requested() or checkpoints.due():
+            store.save("checkpoints", model.key, {"steps": steps}, snapshot())
+        if stop.requested():
+            raise Interrupted
+
+    with showing("training steps", model.training.steps) as progress, _in_turn(store, model.key, progress):
+        if not store.model_path(model.key).exists():
+            checkpoints = Periodically(checkpoint_seconds)
+            samples = Samples.from_arrays(record.read_arrays(store.path("datasets", model.dataset.key)))
+            resume = store.load("checkpoints", model.key)
+            decoder = train(samples, model.dataset.recipe, model.training, resume=resume, on_step=on_step)
+            store.write(store.model_path(model.key), decoder.to_bytes())
+            store.remove("checkpoints", model.key)

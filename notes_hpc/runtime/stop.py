@@ -1,0 +1,62 @@
+"""Requests to stop. A handler only sets a flag; the work checkpoints itself at its next safe point."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+EXIT_STATUS = 75  # EX_TEMPFAIL: run the same command again
+
+_requested = False
+
+
+def request() -> None:
+    global _requested
+    _requested = True
+
+
+def requested() -> bool:
+    return _requested
+
+
+def _handle(number: int, _: object) -> None:
+    if number == signal.SIGINT and _requested:  # a second Ctrl-C does not wait
+        raise KeyboardInterrupt
+    request()
+
+
+@contextmanager
+def on_signals() -> Iterator[None]:
+    global _requested
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if in_main_thread else ()
+    before = {number: signal.signal(number, _handle) for number in numbers}
+    try:
+        yield
+    finally:
+        _requested = False
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def reclaim_signals() -> None:
+    """Ray replaces the SIGTERM handler with one that exits at once."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _handle)
+
+
+class StopFile:
+    """Carries a driver's request to workers that own whole runs, which signals may not reach."""
+
+    _SECONDS_BETWEEN_LOOKS = 1.0  # spares a parallel file system's metadata server
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._next_look = path, time.monotonic() + self._SECONDS_BETWEEN_LOOKS
+
+    def requested(self) -> bool:
+        if not requested() and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + self._SECONDS_BETWEEN_LOOKS
+            return self._path.exists()
+        return requested()

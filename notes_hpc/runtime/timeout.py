@@ -1,0 +1,107 @@
+"""Solves under a time limit, in a child process: nothing else can stop compiled code that hangs."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from notes_hpc.arrays import Singles
+from notes_hpc.errors import RunError
+from notes_hpc.runtime.executors.base import execute, pack, unpack
+from notes_hpc.search.evaluator import Scores
+from notes_hpc.search.scorer import Final, Scorer
+
+SETUP_SECONDS = 300.0  # on top of the limit, for loading, compiling and a run's final checks
+
+
+def timed_out(limit_seconds: float) -> RunError:
+    return RunError(f"a solve timed out after {limit_seconds:g} s: raise runtime.solve_timeout_seconds")
+
+
+class TimedScorer:
+    def __init__(self, build: Callable[[], Scorer], limit_seconds: float) -> None:
+        self._build, self._limit_seconds = build, limit_seconds
+
+    def score(self, latents: Singles) -> Scores:
+        scores: Scores = self._in_child(partial(_score, self._build, self._limit_seconds, latents))
+        return scores
+
+    def finish(self, latent: Singles, objective: float) -> Final:
+        final: Final = self._in_child(partial(_finish, self._build, self._limit_seconds, latent, objective))
+        return final
+
+    def _in_child(self, call: Callable[[], object]) -> Any:
+        process, connection = _child()
+        try:
+            connection.send_bytes(pack(call))
+            while not connection.poll(0.1):
+                if process.poll() is not None:  # a program that it started may still hold the pipe
+                    raise EOFError
+            outcome = connection.recv()
+        except (EOFError, OSError):
+            status = process.wait()
+            _end(process)
+            _child.cache_clear()
+            if status == -signal.SIGALRM:
+                raise timed_out(self._limit_seconds) from None
+            raise RunError(
+                f"the solver's process died with status {status}, perhaps for lack of memory"
+            ) from None
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+
+@cache
+def _child() -> tuple[subprocess.Popen[bytes], Connection]:
+    ours, theirs = Pipe()
+    # It must not take itself for a rank of its parent's MPI job.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("PMI", "OMPI_"))}
+    command = [sys.executable, "-m", __name__, str(theirs.fileno())]
+    process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables, start_new_session=True)
+    theirs.close()
+    return process, ours
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """The child, and any solver program that it started."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _alarm(seconds: float) -> None:
+    """SIGALRM's default action ends the process, whoever holds the interpreter's lock."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def _score(build: Callable[[], Scorer], limit_seconds: float, latents: Singles) -> Scores:
+    _alarm(limit_seconds + SETUP_SECONDS)
+    scorer, parts = build(), []
+    for latent in latents:
+        _alarm(limit_seconds)
+        parts.append(scorer.score(latent[None]))
+    return Scores.join(parts)
+
+
+def _finish(build: Callable[[], Scorer], limit_seconds: float, latent: Singles, objective: float) -> Final:
+    _alarm(limit_seconds + SETUP_SECONDS)
+    return build().finish(latent, objective)
+
+
+def _serve(connection: Connection) -> None:
+    for number in (signal.SIGTERM, signal.SIGUSR1):  # Slurm sends these to all; the parent acts on them
+        signal.signal(number, lambda *_: None)
+    with suppress(EOFError, OSError):
+        while packed := connection.recv_bytes():
+            outcome = execute(lambda _: unpack(packed)())
+            _alarm(0)
+            connection.send(outcome)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

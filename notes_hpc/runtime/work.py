@@ -1,0 +1,124 @@
+"""A planned job beside its store: what is already there, and what is still to do."""
+
+import json
+import uuid
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from notes_hpc.errors import InputError
+from notes_hpc.job.file import load_job
+from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe
+from notes_hpc.job.plan import Run, plan_runs
+from notes_hpc.results import record
+from notes_hpc.results.status import DRIVER_LOCK_PREFIX, SolveCosts
+from notes_hpc.results.store import Store
+from notes_hpc.runtime.backlog import group_by_cost
+from notes_hpc.settings import digest, read_file
+
+_COST_SAMPLES = 5  # finished runs read for each cost class
+
+
+def default_out(job_path: str | Path) -> Path:
+    return Path("out", Path(job_path).stem)
+
+
+class Work:
+    """Building one validates everything and writes nothing."""
+
+    def __init__(
+        self, job_path: str | Path, out: str | Path | None, overrides: dict[str, Any] | None
+    ) -> None:
+        self.job = load_job(job_path, overrides)
+        self.all_runs = self.runs = plan_runs(self.job)
+        self.store = Store.inspect(out or default_out(job_path))
+
+    def take_share(self, index: int, count: int) -> None:
+        """Keep every `count`th run. Drivers with the same job and the other indices take the rest."""
+        self.runs = [run for group in group_by_cost(self.all_runs) for run in group][index::count]
+
+    def take_only(self, run_ids: list[str]) -> None:
+        wanted = set(run_ids)
+        self.runs = [run for run in self.all_runs if run.id in wanted]
+        if len(self.runs) < len(wanted):
+            raise InputError(
+                "notes-hpc or its inputs have changed since this job was submitted: submit it again"
+            )
+
+    def unfinished(self, runs: Iterable[Run], *, retry_failed: bool = False) -> list[Run]:
+        settled = self.store.keys("runs") | (set() if retry_failed else self.store.keys("failures"))
+        return [run for run in runs if run.id not in settled]
+
+    def failed(self) -> set[str]:
+        return (self.store.keys("failures") - self.store.keys("runs")) & {run.id for run in self.runs}
+
+    def forget_failures(self) -> None:
+        for run_id in self.failed():
+            self.store.remove("failures", run_id)
+
+    def untrained(self, recipes: list[ModelRecipe]) -> list[ModelRecipe]:
+        return [recipe for recipe in recipes if not self.store.model_path(recipe.key).exists()]
+
+    def ungenerated(self, recipes: list[ModelRecipe]) -> list[Dataset]:
+        datasets = {recipe.dataset.key: recipe.dataset for recipe in recipes}
+        return [dataset for key, dataset in datasets.items() if not self.store.path("datasets", key).exists()]
+
+    def missing_batches(self, dataset: Dataset) -> list[int]:
+        batches = range(dataset.recipe.batches)
+        return [
+            batch for batch in batches if not self.store.path("datasets", dataset.batch_key(batch)).exists()
+        ]
+
+    def model_path(self, model: Model) -> Path:
+        if isinstance(model, ModelFile):
+            return self.store.input_path(model.key, model.path.name)
+        return self.store.model_path(model.key)
+
+    def measured_costs(self) -> SolveCosts:
+        finished = self.store.keys("runs")
+        groups = group_by_cost(run for run in self.all_runs if run.id in finished)
+        paths = (self.store.path("runs", run.id) for group in groups for run in group[:_COST_SAMPLES])
+        return SolveCosts(map(record.read_attributes, paths))
+
+    @cached_property
+    def key(self) -> str:
+        return digest(" ".join(run.id for run in self.all_runs).encode())
+
+    @cached_property
+    def _inputs(self) -> dict[str, tuple[Path, bytes]]:
+        """Each input file's place in the store, and its contents."""
+        contents = {name: (path, read_file(path, "input")) for name, path in self.job.inputs.items()}
+        return {
+            name: (self.store.input_path(digest(content), path.name), content)
+            for name, (path, content) in contents.items()
+        }
+
+    @cached_property
+    def _frozen(self) -> dict[str, Any]:
+        copies = {name: f"../{path.relative_to(self.store.root)}" for name, (path, _) in self._inputs.items()}
+        return self.job.frozen(copies) | {"key": self.key}
+
+    @cached_property
+    def frozen_path(self) -> Path:
+        return self.store.job_path(digest(self._frozen))
+
+    def freeze(self) -> None:
+        """Copy the job and its inputs to the store, where later edits cannot reach them."""
+        for path, content in self._inputs.values():
+            self.store.write_once(path, content)
+        groups = [
+            {
+                "cost_class": (case := group[0].case).cost_class,
+                "forecast_seconds": case.cost.seconds * case.cost.ranks,
+                "solves": case.search.solves,
+                "ids": [run.id for run in group],
+            }
+            for group in group_by_cost(self.all_runs)
+        ]
+        self.store.write_once(self.frozen_path, json.dumps(self._frozen | {"runs": groups}).encode())
+
+    def present(self, cores: int) -> AbstractContextManager[bool]:
+        """Tell `status`, for the block, how many cores work on this job."""
+        return self.store.claim(f"{DRIVER_LOCK_PREFIX}{self.key}-{cores}-{uuid.uuid4().hex}")

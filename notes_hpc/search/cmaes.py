@@ -1,0 +1,51 @@
+"""pycma, kept away from global random state, the file system and its accidental stop rules."""
+
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.search.evaluator import Evaluator
+
+_FLAT_GENERATIONS = 50
+_STOP_REASONS = {
+    "tolflatfitness": f"scores were flat for {_FLAT_GENERATIONS} generations: more seeds may do better",
+    "tolfacupx": "the step size diverged: sigma0 may be far too small",
+}
+
+
+def minimise(
+    evaluator: Evaluator, start: Floats, sigma0: float, population: int, generator: np.random.Generator
+) -> str:
+    import cma
+
+    options = {
+        "popsize": population,
+        "seed": np.nan,  # any number would seed NumPy's global generator, and 0 means the clock
+        "randn": lambda *shape: generator.standard_normal(shape),
+        "verbose": -10,
+        "verb_log": 0,
+        "signals_filename": "",
+        # A thresholded design's score is a staircase, so a few level generations are not convergence.
+        "tolflatfitness": _FLAT_GENERATIONS,
+        "tolfun": 0,
+        "tolfunhist": 0,
+        "tolstagnation": 0,
+        "tolxstagnation": False,
+        "maxiter": np.inf,
+    }
+    strategy = cma.CMAEvolutionStrategy(start, sigma0, options)
+    while True:
+        asked = strategy.ask()
+        scored, losses = evaluator.losses(np.array(asked))
+        if not evaluator.remaining:
+            return "used its budget"
+        # They differ only when replaying what another type of CPU sampled.
+        told = asked if np.array_equal(scored, np.float32(asked)) else list(scored.astype(np.float64))
+        strategy.tell(told, _failures_last(losses).tolist())
+        for rule in strategy.stop():
+            return _STOP_REASONS.get(rule, f"converged ({rule})")
+
+
+def _failures_last(losses: Floats) -> Floats:
+    """pycma would give NaN the median's rank."""
+    worst = np.nanmax(losses, initial=0.0)
+    return np.where(np.isnan(losses), min(2 * float(worst) + 1, np.finfo(np.float64).max), losses)
