@@ -49,7 +49,8 @@ class Factor(NamedTuple):
     passed: Integers  # how many of the child's nodes come before
     rows: Integers  # where the node's rows start in `updates`
     masks: Integers  # at the first node of a vector, the lanes that the child has
-    dense: Floats  # one front's part of a right-hand side
+    by_rank: Floats  # a right-hand side
+    dense: Floats  # one front's part of it
 
     @classmethod
     def allocate(cls, plan: Dissection) -> Self:
@@ -62,6 +63,7 @@ class Factor(NamedTuple):
             passed=np.zeros(side, dtype=np.int64),
             rows=np.zeros(side, dtype=np.int64),
             masks=np.zeros(side, dtype=np.int64),
+            by_rank=np.zeros(2 * len(plan.ranks)),
             dense=_aligned_zeros(side),
         )
 
@@ -130,7 +132,7 @@ def _assemble_leaf(plan: Dissection, factor: Factor, box: int, young: Floats, st
 
 @inlined
 def _merge(factor: Factor, first: int, second: int, merged: int, rank_end: int) -> tuple[int, int]:
-    """Write the union of two lists of ranks, and fill `passed`. Returns the counts of pivots and rim nodes."""
+    """Write the union of two lists of ranks, and fill `passed`. Returns how many are pivots and rim."""
     nodes, passed, half = factor.nodes, factor.passed, len(factor.passed) // 2
     a = b = count = place = pivots = 0
     for limit in (rank_end, _END):
@@ -314,8 +316,9 @@ def _backward(factor: Factor, box: int, vector: Floats) -> None:
 
 
 @_kernel
-def substitute(plan: Dissection, factor: Factor, forces: Floats, by_rank: Floats, solution: Floats) -> None:
+def substitute(plan: Dissection, factor: Factor, forces: Floats, solution: Floats) -> None:
     """Solve U'U solution = forces, both flat. Nodes that the factor leaves out keep their forces."""
+    by_rank = factor.by_rank
     for node, rank in enumerate(plan.ranks):
         by_rank[at(2 * rank)], by_rank[at(2 * rank + 1)] = forces[at(2 * node)], forces[at(2 * node + 1)]
     for box in range(len(factor.fronts)):

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -34,6 +33,9 @@ PETSC_CROSSOVER_ELEMENTS = 1536 * 512
 DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
 
 _GREY_RANGE = (0.1, 0.9)
+# What a process holds on to, beside the solver that it is about to build.
+_IDLE_WORKSPACES = 7
+_IDLE_BYTES = 300e6
 
 
 class Elasticity(Problem):
@@ -153,11 +155,10 @@ class Elasticity(Problem):
         densities = self._with_passive(densities)
         displacements = self._workspace.solver.displacements(young_modulus(densities))
         weights = structure.case_weights
-        compliance = np.einsum("c,cijk,cijk->", weights, structure.loads, displacements)
         energies = sum(w * unit_energies(u) for w, u in zip(weights, displacements, strict=True))
         by_densities = np.zeros(self.shape)
         by_densities[free] = -(young_modulus_slope(densities) * energies)[free]
-        return float(compliance), by_densities
+        return structure.compliance(displacements), by_densities
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
@@ -175,37 +176,37 @@ class Elasticity(Problem):
 
     @property
     def _workspace(self) -> "_Workspace":
-        independent = {"volume", "filter_radius", "filter_unit"}
-        settings = self.model_dump_json(exclude=independent)
-        # A cached workspace keeps its communicator alive, so the id cannot pass to another.
-        return _shared(_Workspace((type(self), settings, id(self._communicator)), _Built(self)))
-
-
-@dataclass(frozen=True)
-class _Built:
-    problem: Elasticity
+        # Ranks must agree on when a shared solver is rebuilt, so each communicator has a cache of its own.
+        # A workspace keeps its communicator alive, so the id cannot pass to another.
+        cache = _workspaces.setdefault(id(self._communicator), {})
+        key = type(self), self.model_dump_json(exclude={"volume", "filter_radius", "filter_unit"})
+        workspace = cache.pop(key, None)
+        if workspace is None:
+            while (
+                len(cache) > _IDLE_WORKSPACES
+                or sum(w.cost.memory_bytes for w in cache.values()) > _IDLE_BYTES
+            ):
+                del cache[next(iter(cache))]
+            workspace = _Workspace(self)
+        cache[key] = workspace
+        return workspace
 
 
 class _Workspace:
-    """What problems with equal keys share within a process, built on first use."""
+    """What problems that differ only in their projection share within a process, built on first use."""
 
-    def __init__(self, key: Hashable, built: _Built) -> None:
-        self._key, self._problem = key, built.problem
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Workspace) and self._key == other._key
+    def __init__(self, problem: Elasticity) -> None:
+        self._problem, self.cost = problem, problem.cost()
 
     @cached_property
     def structure(self) -> Structure:
         problem = self._problem
-        needed_gb, present_gb = problem.cost().memory_bytes / 1e9, psutil.virtual_memory().total / 1e9
-        if needed_gb / problem.ranks > present_gb:
+        ranks = 1 if problem._communicator is None else problem.ranks
+        needed_gb, present_gb = self.cost.memory_bytes / ranks / 1e9, psutil.virtual_memory().total / 1e9
+        if needed_gb > present_gb:
             raise InputError(
                 f"a grid of {problem.width} x {problem.height} needs about "
-                f"{needed_gb / problem.ranks:.1f} GB a rank, and this machine has {present_gb:.1f} GB"
+                f"{needed_gb:.1f} GB a rank, and this machine has {present_gb:.1f} GB"
             )
         return problem.build_structure()
 
@@ -227,9 +228,7 @@ class _Workspace:
         return PetscSolver(structure, problem._communicator, problem.petsc_options)
 
 
-@lru_cache(maxsize=4)
-def _shared(workspace: _Workspace) -> _Workspace:
-    return workspace
+_workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first
 
 
 @lru_cache(maxsize=4)

@@ -5,12 +5,12 @@ Component 0 is x, rightwards, and component 1 is y, upwards.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
 
-from notes_hpc.arrays import Booleans, Floats
+from notes_hpc.arrays import Booleans, Floats, Integers
 
 POISSON_RATIO = 0.3
 VOID_MODULUS = 1e-9
@@ -28,6 +28,20 @@ class Structure:
     case_weights: Floats  # (cases,)
     passive_solid: Booleans  # (height, width)
     passive_void: Booleans  # (height, width)
+
+    @cached_property
+    def loaded(self) -> Integers:
+        """The flat index of each free component that any case loads."""
+        return np.flatnonzero(self.loads.any(axis=0) & ~self.fixed)
+
+    def work(self, case: int, displacements: Floats) -> float:
+        """f'u for one load case."""
+        return float((self.loads[case].ravel()[self.loaded] * displacements.ravel()[self.loaded]).sum())
+
+    def compliance(self, displacements: Floats) -> float:
+        return float(
+            sum(w * self.work(case, displacements[case]) for case, w in enumerate(self.case_weights))
+        )
 
 
 class Solver(Protocol):
