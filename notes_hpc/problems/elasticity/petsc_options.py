@@ -9,12 +9,10 @@ from notes_hpc.problems.elasticity.petsc_start import PETSc
 from notes_hpc.settings import digest
 
 _MAX_LEVELS = 12
-_DEFAULTS = {
+_DEFAULTS: dict[str, str | None] = {
     "ksp_type": "cg",
     # The square of this norm estimates the error in compliance.
     "ksp_norm_type": "natural",
-    "ksp_rtol": "1e-5",
-    "ksp_max_it": "100",
     "ksp_divtol": "1e30",  # the norm leaps when CG finds a part that hangs by void
     "pc_type": "mg",
     "mg_levels_ksp_type": "richardson",
@@ -23,10 +21,32 @@ _DEFAULTS = {
     "mg_coarse_ksp_type": "preonly",
     "mg_coarse_pc_type": "redundant",
     "mg_coarse_redundant_pc_type": "cholesky",
+    # Both report a zero pivot as a reason, where CHOLMOD would raise in the middle of a cycle.
     "mg_coarse_redundant_pc_factor_mat_solver_type": (
-        "cholmod" if PETSc.Sys.hasExternalPackage("cholmod") else "petsc"
+        "mumps" if PETSc.Sys.hasExternalPackage("mumps") else "petsc"
     ),
+    "mg_coarse_redundant_mat_mumps_icntl_7": "2",  # an ordering that draws no random numbers
 }
+# Forwards on the way down and backwards on the way up keeps the cycle symmetric for half the sweeps.
+# Left out once the user touches the cycle, whose options should then apply to both directions.
+_ONE_WAY_SWEEPS = {
+    "pc_mg_distinct_smoothup": None,
+    "mg_levels_pc_sor_local_forward": None,
+    "mg_levels_up_ksp_type": "richardson",
+    "mg_levels_up_ksp_max_it": "1",
+    "mg_levels_up_pc_type": "sor",
+    "mg_levels_up_pc_sor_local_backward": None,
+}
+_STOPPING_OPTIONS = {
+    "ksp_type",
+    "ksp_norm_type",
+    "ksp_rtol",
+    "ksp_atol",
+    "ksp_divtol",
+    "ksp_convergence_test",
+}
+_VALUED_SUFFIXES = ("_type", "tol", "_it", "_its", "_levels", "_omega")
+_CYCLE_OPTIONS = ("mg_levels_", "mg_fine_", "pc_mg_")
 # Methods that carry what they learn from one matrix to the next.
 _REMEMBERING = re.compile("gamg|hmg|guess|reuse|dgmres|hpddm", re.IGNORECASE)
 
@@ -46,6 +66,9 @@ def _parse(text: str) -> dict[str, str | None]:
             raise InputError(f"PETSc options {text!r}: expected '-name value', but found {word!r}")
         else:
             options[name], name = word, None
+    for name, value in options.items():
+        if value is None and name.endswith(_VALUED_SUFFIXES):  # PETSc would keep its default in silence
+            raise InputError(f"PETSc option -{name} needs a value")
     return options
 
 
@@ -53,16 +76,19 @@ class Options:
     def __init__(self, text: str) -> None:
         self.text = text
         self.given = _parse(text)
+        self.chooses_stop = not _STOPPING_OPTIONS.isdisjoint(self.given)
         self.remembers = bool(_REMEMBERING.search(text))
         # The levels are built here and handed to PETSc, so this option is not passed on.
         self.levels = self._pop_levels()
         self.prefix = f"notes_{digest(text.encode())}_"
-        self._database = PETSc.Options(self.prefix)
+        database = PETSc.Options(self.prefix)
         defaults = dict(_DEFAULTS)
+        if self.multigrid and not any(name.startswith(_CYCLE_OPTIONS) for name in self.given):
+            defaults |= _ONE_WAY_SWEEPS
         if self.given.get("ksp_type", "cg") != "cg":
             del defaults["ksp_norm_type"]  # few other methods have it
         for name, value in (defaults | self.given).items():
-            self._database[name] = value
+            database[name] = value
 
     def _pop_levels(self) -> int | None:
         if "pc_mg_levels" not in self.given:
@@ -77,7 +103,7 @@ class Options:
         return self.given.get("pc_type", "mg") == "mg"
 
     def used(self) -> set[str]:
-        return {name for name in self.given if self._database.used(name)}
+        return {name for name in self.given if PETSc.Options().used(self.prefix + name)}
 
     def refusal(self, error: Any) -> InputError:
         """PETSc's own explanation, without its stack."""

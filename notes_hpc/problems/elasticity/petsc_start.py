@@ -1,7 +1,9 @@
 """Start MPI and PETSc so that they leave the rest of the process alone. Import `PETSc` from here."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -43,6 +45,14 @@ def _environment_for_mpi() -> Iterator[None]:
         os.environ.update(before)
 
 
+def _reclaim_signals() -> None:
+    """As they start, MPICH puts its own handler on SIGUSR1, and UCX on SIGHUP."""
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGUSR1, signal.SIGHUP):
+            if (handler := signal.getsignal(number)) is not None:
+                signal.signal(number, handler)
+
+
 def _discard_ambient_options(petsc: Any) -> None:
     """PETSC_OPTIONS is no part of a run's settings, so it may report on a solve but not change it."""
     database = petsc.Options()
@@ -66,6 +76,7 @@ def _start() -> Any:
             f"the PETSc solver needs petsc4py and mpi4py ({error}): "
             "run `pip install 'notes-hpc[petsc]'` or `conda install -c conda-forge petsc4py mpi4py`"
         ) from None
+    _reclaim_signals()
     if "petsc4py.PETSc" in sys.modules:  # the application started PETSc, and its choices stand
         return sys.modules["petsc4py.PETSc"]
     # Starting on COMM_WORLD would wait for ranks that never solve, such as a driver's.

@@ -10,12 +10,11 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.petsc_levels import Level
 from notes_hpc.problems.elasticity.petsc_start import PETSc
 from notes_hpc.problems.elasticity.petsc_stencils import assembled, coarsened
+from notes_hpc.problems.elasticity.strain import unit_energies
 from notes_hpc.problems.elasticity.structure import CORNERS, Structure, element_stiffness
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
-
-_CACHED_ELEMENTS = 8192
 
 
 class System:
@@ -70,24 +69,15 @@ class System:
         return lines
 
     def energy(self, young: Floats) -> float:
-        """u'Ku from each element's relative displacements, so that translation adds no rounding error."""
+        """u'Ku from the elements' strains, which is free of the assembled matrix's rounding."""
         self._fetch_following_line(self.solution, self._following_line)
-        strip, following = self._as_lines(self.solution.array_r), self._as_lines(self._following_line.array_r)
-        moduli = self._by_line(young)[self._owned.start : self._owned.stop]
-        stiffness = self._element.reshape(8, 8)[2:, 2:]
-        step = _CACHED_ELEMENTS // moduli.shape[1] + 1
-        total = 0.0
-        for first in range(0, len(moduli), step):
-            nodes = strip[first : first + step + 1]
-            if len(nodes) <= step:
-                nodes = np.concatenate([nodes, following])
-            nodes = np.moveaxis(nodes, 2, 0).copy()
-            others = np.stack([nodes[:, :-1, 1:], nodes[:, 1:, :-1], nodes[:, 1:, 1:]])
-            others -= nodes[:, :-1, :-1]
-            relative = others.reshape(6, -1)
-            energies = np.einsum("ij,ij->j", stiffness @ relative, relative)
-            total += float(energies @ moduli[first : first + step].ravel())
-        return sum(self.communicator.allgather(total))
+        moduli = self._by_line(self._by_line(young)[self._owned.start : self._owned.stop])
+        energy = 0.0
+        if moduli.size:
+            parts = [self._by_line(self._as_lines(v.array_r)) for v in (self.solution, self._following_line)]
+            nodes = np.ascontiguousarray(np.concatenate(parts, axis=self._line_axis))
+            energy = float(np.sum(moduli * unit_energies(nodes)))
+        return float(sum(self.communicator.allgather(energy)))
 
     def gather_solution(self) -> Floats:
         """(height + 1, width + 1, 2) on every rank."""
