@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.arrays import Complexes, Floats, Integers
 from notes_hpc.problems.metagrating.stack import Stack
 
 # Stands in for kz = 0, where an order that grazes both sides of a uniform layer has no unique amplitude.
@@ -20,10 +20,12 @@ _GRAZING_KZ = 1e-12j
 class Basis(NamedTuple):
     kx: Floats
     depth: float
-    permittivity: complex
+    permittivity: complex  # a float if lossless, which selects real arithmetic
     admittance: Complexes  # (face, order), the substrate's face first
-    source: Complexes  # on the substrate's face
-    probe: Complexes  # efficiency = |probe . u|^2 on the cover's face
+    ports: Integers  # the (face, order) of each propagating wave
+    # (face, order). The first row is the incident wave's source. The efficiency is |second row . u|^2 on
+    # the cover's face, so by reciprocity that row is the source of the adjoint field.
+    drive: Complexes
 
 
 @lru_cache(maxsize=256)
@@ -35,11 +37,12 @@ def basis_of(stack: Stack) -> Basis:
     admittance = -1j * np.where(kz == 0, _GRAZING_KZ, kz) / outside
     power = kz[1, stack.orders + stack.target_order].real / outside[1, 0] * stack.substrate_index
     probe = (orders == stack.target_order) * (1 - 1j) / 2 + (orders == -stack.target_order) * (1 + 1j) / 2
+    permittivity = complex(stack.index) ** 2
     return Basis(
         kx=kx,
         depth=2 * np.pi * stack.thickness_nm / stack.wavelength_nm,
-        permittivity=complex(stack.index) ** 2,
+        permittivity=permittivity if permittivity.imag else permittivity.real,
         admittance=admittance,
-        source=2 * admittance[0] * (orders == 0),
-        probe=np.sqrt(power) * probe,
+        ports=np.argwhere(admittance.imag).copy(),
+        drive=np.array([2 * admittance[0] * (orders == 0), np.sqrt(power) * probe]),
     )

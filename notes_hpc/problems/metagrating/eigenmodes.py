@@ -6,6 +6,8 @@ from scipy import linalg, special
 from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.problems.metagrating.basis import Basis
 
+_ENERGY_TOLERANCE = 1e-7
+
 
 def _profiles(q: Complexes, z: Floats, depth: float) -> tuple[Complexes, Complexes]:
     """cosh(qz) and sinh(qz) / q at each z >= 0 from the mid-plane, scaled so that neither overflows."""
@@ -14,42 +16,46 @@ def _profiles(q: Complexes, z: Floats, depth: float) -> tuple[Complexes, Complex
     return growth * (1 + decay / 2), growth * decay / (-2 * q)
 
 
-def solve(basis: Basis, series: Complexes) -> tuple[float, Complexes]:
-    """The efficiency and its gradient by the series."""
-    kx, depth, permittivity, (below, above), source, probe = basis
+def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
+    """The efficiency, and its gradient by the series or an empty array. Failure raises LinAlgError."""
+    kx, depth, eps, admittance, _, drive = basis
     size = len(kx)
     identity, row = np.eye(size), np.arange(size)
     difference, total = row[:, None] - row, row[:, None] + row - (size - 1)
     fill = series.real[abs(difference)] - np.sign(total) * series.imag[abs(total)]
 
-    eps = permittivity if permittivity.imag else permittivity.real
-    inverse = linalg.inv(identity + (eps - 1) * fill)
+    inverse = np.linalg.inv(identity + (eps - 1) * fill)
     mass = identity + (1 / eps - 1) * fill
     stiffness = np.outer(kx, kx) * inverse[::-1, ::-1] - identity
-    if permittivity.imag or permittivity.real < 0:
-        q_squared, modes = linalg.eig(linalg.solve(mass, stiffness))
+    if eps.imag or eps.real < 0:
+        q_squared, modes = np.linalg.eig(np.linalg.solve(mass, stiffness))
     else:
-        q_squared, modes = linalg.eigh(stiffness, mass)
+        q_squared, modes = linalg.eigh(stiffness, mass, check_finite=False)
     q = np.sqrt(np.where(q_squared == 0, 1e-200, q_squared) + 0j)
 
-    # The unknowns are each mode's even and odd amplitude. By reciprocity the adjoint is a second field.
+    # The unknowns are each mode's even and odd amplitude, for the forward field and for the adjoint.
     cosh, sinh = _profiles(q, np.array([depth / 2]), depth)
     duals = mass @ modes
     even, even_flux, odd, odd_flux = modes * cosh, duals * (q_squared * sinh), modes * sinh, duals * cosh
-    system = np.block(
-        [
-            [even_flux + below[:, None] * even, -odd_flux - below[:, None] * odd],
-            [even_flux + above[:, None] * even, odd_flux + above[:, None] * odd],
-        ]
-    )
-    amplitudes = np.linalg.solve(system, linalg.block_diag(source, probe).T)
-    evens, odds = amplitudes.T.reshape(2, 2, size).transpose(1, 0, 2)[:, :, None]
-    amplitude = probe @ (even @ evens[0, 0] + odd @ odds[0, 0])
+    on_faces = np.block([[even, -odd], [even, odd]])
+    system = np.block([[even_flux, -odd_flux], [even_flux, odd_flux]]) + admittance.reshape(-1, 1) * on_faces
+    amplitudes = np.linalg.solve(system, linalg.block_diag(*drive).T)
+    outgoing = (on_faces @ amplitudes[:, 0]).reshape(2, size)
+    amplitude = drive[1] @ outgoing[1]
 
-    # d amplitude = -integral of (adjoint' . d mass . field' + adjoint . d stiffness . field) dz
+    outgoing[0, size // 2] -= 1
+    power = np.sum(admittance.imag * abs(outgoing) ** 2) / admittance[0, size // 2].imag
+    if not (0 if eps.imag else 1 - _ENERGY_TOLERANCE) <= power <= 1 + _ENERGY_TOLERANCE:
+        raise np.linalg.LinAlgError(f"the outgoing power is {power} of the incident")
+    if not with_gradient:
+        return float(abs(amplitude) ** 2), series[:0]
+
+    # d amplitude = -integral of (adjoint' . d mass . field' + adjoint . d stiffness . field) dz, in which
+    # the even and odd parts do not mix. Unlike the closed form, quadrature is blind to equal eigenvalues.
     nodes, weights = special.roots_legendre(int(abs(q).max() * depth / 2) + 16)
     cosh, sinh = _profiles(q, (nodes + 1) * depth / 4, depth)
     weights = np.tile(weights, 2)[:, None] * (-amplitude.conjugate() * depth)
+    evens, odds = amplitudes.T.reshape(2, 2, 1, size).swapaxes(0, 1)
     values = np.concatenate([evens * cosh, odds * sinh], axis=1) @ modes.T
     slopes = np.concatenate([evens * q_squared * sinh, odds * cosh], axis=1) @ modes.T
     electric = (values * kx)[..., ::-1] @ inverse

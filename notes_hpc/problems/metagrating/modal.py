@@ -5,13 +5,15 @@ f(x) exp(-2 pi i k x) for k = 0..2 orders. Both eps and 1/eps are linear in f, s
 for ridges much finer than a cell, and not for a uniform medium of some index in between.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
-from notes_hpc.problems.metagrating import eigenmodes
+from notes_hpc.problems.metagrating import doubling, eigenmodes
 from notes_hpc.problems.metagrating.basis import basis_of
+from notes_hpc.problems.metagrating.slicing import slicing_of
 from notes_hpc.problems.metagrating.stack import Stack
 
 
@@ -38,9 +40,26 @@ def cell_gradient(by_series: Complexes, cells: int) -> Floats:
 
 def efficiency(stack: Stack, series: Complexes) -> float:
     """The share of the incident power in the target order; NaN if the solve fails."""
-    return efficiency_and_gradient(stack, series)[0]
+    return _solve(stack, series, with_gradient=False)[0]
 
 
 def efficiency_and_gradient(stack: Stack, series: Complexes) -> tuple[float, Complexes]:
     """The efficiency and `by_series`, such that d efficiency = Re(vdot(by_series, d series))."""
-    return eigenmodes.solve(basis_of(stack), series)
+    return _solve(stack, series, with_gradient=True)
+
+
+def _solve(stack: Stack, series: Complexes, *, with_gradient: bool) -> tuple[float, Complexes]:
+    basis, slicing = basis_of(stack), slicing_of(stack)
+    series = np.array(series, dtype=complex)
+    if series.shape != basis.kx.shape:
+        raise ValueError(
+            f"orders = {stack.orders} needs a series of shape {basis.kx.shape}, not {series.shape}"
+        )
+    if slicing is not None:
+        value, by_series = doubling.solve(basis, slicing, series, with_gradient)
+        if not math.isnan(value):
+            return value, by_series
+    try:
+        return eigenmodes.solve(basis, series, with_gradient)
+    except np.linalg.LinAlgError:
+        return math.nan, np.full_like(series, math.nan)
