@@ -95,12 +95,12 @@ def visited_latents(beam: MBBBeam, decode: Callable[[Floats], Floats], size: int
 
 
 def timed[T](solve: Callable[[Floats], T], inputs: Sequence[Floats], repeats: int) -> tuple[float, list[T]]:
-    """Milliseconds for one input, and the results. An input is not repeated until all have had a turn."""
+    """CPU milliseconds for one input, and the results. An input is not repeated until all have had a turn."""
     seconds, results = np.empty((repeats, len(inputs))), []
     for repeat, index in np.ndindex(seconds.shape):
-        start = time.perf_counter()
+        start = time.process_time()
         results.append(solve(inputs[index]))
-        seconds[repeat, index] = time.perf_counter() - start
+        seconds[repeat, index] = time.process_time() - start
     return 1e3 * seconds.min(axis=0).mean(), results[: len(inputs)]
 
 

@@ -13,7 +13,7 @@ from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, ele
 # The most that leaving out the void may add to the compliance, relatively. It is a bound, not an estimate.
 VOID_TOLERANCE = 1e-7
 _SKIPPED_MODULUS = 4 * VOID_MODULUS
-_WORTHWHILE_VOID_FRACTION = 0.05
+_WORTHWHILE_VOID_FRACTION = 0.15
 
 # f'u and u'Ku differ by the rounding error of the solve. Beyond this, the solution is refined.
 _ROUNDING_TOLERANCE = 1e-7

@@ -21,10 +21,9 @@ from notes_hpc.problems.elasticity.tiles import (
     solve_and_store,
     store_tile,
     subtract_outer,
-    subtract_rows,
     zero_tile,
 )
-from notes_hpc.problems.simd import LANES, lane, load, splat, store, subtract_product
+from notes_hpc.problems.simd import LANES, load, splat, store, subtract_product
 
 _TILE_NODES = TILE // 2
 _VECTOR_NODES = LANES // 2
@@ -51,6 +50,7 @@ class Factor(NamedTuple):
     masks: Integers  # at the first node of a vector, the lanes that the child has
     by_rank: Floats  # a right-hand side
     dense: Floats  # one front's part of it
+    sums: Floats  # a vector of partial sums for each of a front's rows
 
     @classmethod
     def allocate(cls, plan: Dissection) -> Self:
@@ -65,6 +65,7 @@ class Factor(NamedTuple):
             masks=np.zeros(side, dtype=np.int64),
             by_rank=np.zeros(2 * len(plan.ranks)),
             dense=_aligned_zeros(side),
+            sums=_aligned_zeros(side * LANES),
         )
 
 
@@ -293,25 +294,27 @@ def _forward(factor: Factor, box: int, vector: Floats) -> None:
 
 @inlined
 def _backward(factor: Factor, box: int, vector: Floats) -> None:
-    values, dense = factor.values, factor.dense
+    values, dense, sums = factor.values, factor.dense, factor.sums
     listed, pivots, rim, start = factor.fronts[box]
     _gather(factor, vector, listed, pivots, 0)
     _gather(factor, vector, listed + pivots, rim, TILE * _tiles(pivots))
-    for i in range(_tiles(pivots) - 1, -1, -1):
-        tile, top = zero_tile(), TILE * i
-        for j in range(_tiles(pivots) + _tiles(rim) - 1, i, -1):
-            for part in range(0, TILE, LANES):
-                entries = start + _column_start(j, pivots) + TILE * top + part
-                tile = subtract_rows(tile, values, entries, load(dense, TILE * j + part))
-        diagonal, rows = start + _column_start(i, pivots) + TILE * top, min(TILE, 2 * pivots - top)
-        for row in range(TILE - 1, -1, -1):
-            if row < rows:
-                total = dense[at(top + row)]
-                for index in range(LANES):
-                    total += lane(tile[row], index)
-                for later in range(TILE - 1, row, -1):
-                    total -= values[at(diagonal + TILE * row + later)] * dense[at(top + later)]
-                dense[at(top + row)] = total * values[at(diagonal + (TILE + 1) * row)]
+    for row in range(2 * pivots):
+        store(sums, LANES * row, splat(0.0))
+    # Column by column, so that the whole factor is read as one stream.
+    for j in range(_tiles(pivots) + _tiles(rim) - 1, -1, -1):
+        column, above = start + _column_start(j, pivots), min(TILE * j, 2 * pivots)
+        for row in range(min(TILE * (j + 1), 2 * pivots) - 1, above - 1, -1):
+            here, total = column + TILE * (row - j), dense[at(row)]
+            for index in range(LANES):
+                total += sums[at(LANES * row + index)]
+            for later in range(TILE * (j + 1) - 1, row, -1):
+                total -= values[at(here + later)] * dense[at(later)]
+            dense[at(row)] = total * values[at(here + row)]
+        for part in range(0, TILE, LANES):
+            known = load(dense, TILE * j + part)
+            for row in range(above - 1, -1, -1):
+                entries = load(values, column + TILE * row + part)
+                store(sums, LANES * row, subtract_product(load(sums, LANES * row), entries, known))
     _scatter(factor, vector, listed, pivots, 0)
 
 

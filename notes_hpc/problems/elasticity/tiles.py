@@ -86,21 +86,6 @@ def subtract_outer(tile: Tile, values: Floats, left: int, right: Any) -> Tile:
 
 
 @inlined
-def subtract_rows(tile: Tile, values: Floats, start: int, weights: Any) -> Tile:
-    """Subtract the tile stored at `start`, with its lanes multiplied by `weights`."""
-    return (
-        subtract_product(tile[0], load(values, start), weights),
-        subtract_product(tile[1], load(values, start + TILE), weights),
-        subtract_product(tile[2], load(values, start + 2 * TILE), weights),
-        subtract_product(tile[3], load(values, start + 3 * TILE), weights),
-        subtract_product(tile[4], load(values, start + 4 * TILE), weights),
-        subtract_product(tile[5], load(values, start + 5 * TILE), weights),
-        subtract_product(tile[6], load(values, start + 6 * TILE), weights),
-        subtract_product(tile[7], load(values, start + 7 * TILE), weights),
-    )
-
-
-@inlined
 def store_tile(values: Floats, start: int, stride: int, tile: Tile) -> None:
     for row in range(TILE):
         store(values, start + row * stride, tile[row])
