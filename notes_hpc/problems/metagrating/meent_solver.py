@@ -26,7 +26,11 @@ def _simulation(stack: Stack) -> Any:
 
 
 def solve(stack: Stack, design: Floats) -> tuple[float, float]:
-    """The efficiency of a binary design, and the total power, which is 1 when meent can be trusted."""
+    """The efficiency of a binary design, and the power in all reflected and transmitted orders.
+
+    That total is 1 for a lossless material, unless meent has gone wrong, as it can at small angles. Any
+    absorption rids it of that fault, and the total then only has to stay under 1.
+    """
     simulation = _simulation(stack)
     simulation.ucell = np.where(design > 0.5, complex(stack.index).conjugate(), 1.0)[None, None]
     result = simulation.conv_solve().res

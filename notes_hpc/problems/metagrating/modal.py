@@ -6,15 +6,18 @@ for ridges much finer than a cell, and not for a uniform medium of some index in
 """
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.problems.metagrating import doubling, eigenmodes
 from notes_hpc.problems.metagrating.basis import basis_of
 from notes_hpc.problems.metagrating.slicing import slicing_of
 from notes_hpc.problems.metagrating.stack import Stack
+
+_thread_pools = cache(ThreadpoolController)
 
 
 @lru_cache(maxsize=64)
@@ -60,6 +63,7 @@ def _solve(stack: Stack, series: Complexes, *, with_gradient: bool) -> tuple[flo
         if not math.isnan(value):
             return value, by_series
     try:
-        return eigenmodes.solve(basis, series, with_gradient)
+        with _thread_pools().limit(limits=1):  # BLAS rounds by its thread count
+            return eigenmodes.solve(basis, series, with_gradient)
     except np.linalg.LinAlgError:
         return math.nan, np.full_like(series, math.nan)

@@ -145,18 +145,22 @@ def copy(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: 
     out.store_tile(i, j, a.load_tile(a_i, a_j))
 
 
-@_operation
-def transpose(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: Any) -> None:
-    rows = a.load_tile(a_i, a_j)
-    for bit in range(a.side.bit_length() - 1):  # swap the off-diagonal blocks of each size in turn
-        block, span = 1 << bit, a.parts << bit
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    count = len(rows)
+    for bit in range(count.bit_length() - 1):  # swap the off-diagonal blocks of each size in turn
+        block, span = 1 << bit, _WIDTH // count << bit
         upper = [lane + _WIDTH - span if lane & span else lane for lane in range(_WIDTH)]
         lower = [lane + span for lane in upper]
         rows = [
             _shuffle(builder, rows[k & ~block], rows[k | block], lower if k & block else upper)
-            for k in range(a.side)
+            for k in range(count)
         ]
-    out.store_tile(i, j, rows)
+    return rows
+
+
+@_operation
+def transpose(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: Any) -> None:
+    out.store_tile(i, j, _transposed(builder, a.load_tile(a_i, a_j)))
 
 
 @_operation
@@ -186,4 +190,6 @@ def negated_inverse(builder: Any, out: _Matrix, a: _Matrix, k: Any) -> None:
             for row, entry in zip(rows, column, strict=True)
         ]
         rows[pivot] = scaled
-    out.store_tile(k.type(0), k.type(0), rows)
+    # A sweep that mirrors its tiles amplifies any asymmetry here, a thousandfold in an indefinite matrix.
+    doubled, half = map(builder.fadd, rows, _transposed(builder, rows)), _ROW([0.5] * _WIDTH)
+    out.store_tile(k.type(0), k.type(0), [builder.fmul(half, row) for row in doubled])
