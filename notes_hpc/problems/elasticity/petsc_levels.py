@@ -42,7 +42,7 @@ class _Block:
 
 
 def _line_pattern(nodes: int, line_steps: tuple[int, ...]) -> tuple[Integers, Integers, Integers]:
-    """In CSR order: each entry's place in the stencil and its column from the line's first; the rows' ends."""
+    """In CSR order: each entry's place in the stencil, its column within the line, and the rows' ends."""
     node, row, line_step, node_step, column = np.indices((nodes, 2, 3, 3, 2))
     entries = np.ravel_multi_index((line_step, node_step, row, column, node), (3, 3, 2, 2, nodes))
     neighbour = node + node_step - 1

@@ -47,8 +47,8 @@ _STOPPING_OPTIONS = {
 }
 _VALUED_SUFFIXES = ("_type", "tol", "_it", "_its", "_levels", "_omega")
 _CYCLE_OPTIONS = ("mg_levels_", "mg_fine_", "pc_mg_")
-# Methods that carry what they learn from one matrix to the next.
-_REMEMBERING = re.compile("gamg|hmg|guess|reuse|dgmres|hpddm", re.IGNORECASE)
+# Others, such as Chebyshev and GAMG, may carry what they learn from one matrix to the next.
+_FORGETFUL_TYPES = {"cg", "preonly", "richardson", "mg", "sor", "jacobi", "redundant", "cholesky", "mumps"}
 
 
 def _parse(text: str) -> dict[str, str | None]:
@@ -77,7 +77,10 @@ class Options:
         self.text = text
         self.given = _parse(text)
         self.chooses_stop = not _STOPPING_OPTIONS.isdisjoint(self.given)
-        self.remembers = bool(_REMEMBERING.search(text))
+        self.remembers = any(
+            "reuse" in name or (name.endswith("_type") and value not in _FORGETFUL_TYPES)
+            for name, value in self.given.items()
+        )
         # The levels are built here and handed to PETSc, so this option is not passed on.
         self.levels = self._pop_levels()
         self.prefix = f"notes_{digest(text.encode())}_"
