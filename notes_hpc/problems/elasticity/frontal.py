@@ -9,7 +9,6 @@ updated in registers and written once.
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.problems.elasticity.dissection import LEAF_ELEMENTS, TILE, Dissection
@@ -18,6 +17,7 @@ from notes_hpc.problems.elasticity.tiles import (
     at,
     factorise_tile,
     inlined,
+    kernel,
     solve_and_store,
     store_tile,
     subtract_outer,
@@ -33,8 +33,6 @@ _CACHED_VALUES = 40_000  # how much of a large front's factor is worked on at on
 
 # Lists of ranks that come before the fronts' own.
 _EMPTY_LIST, _LEAF_LIST, _FRONT_LISTS = 0, 1, _LEAF_NODES + 2
-
-_kernel = njit(cache=True, error_model="numpy", _nrt=False)
 
 
 class Factor(NamedTuple):
@@ -219,7 +217,7 @@ def _rim(plan: Dissection, factor: Factor, box: int) -> tuple[int, int, int]:
     return fronts[box, 0] + fronts[box, 1], plan.update_starts[box], _stride(fronts[box, 2])
 
 
-@_kernel
+@kernel
 def factorise(plan: Dissection, factor: Factor, young: Floats, stiffness: Floats, fixed: Booleans) -> bool:
     """False if Cholesky breaks down. Arrays are flat, `fixed` is by rank, and a modulus of 0 is skipped."""
     fronts, half = factor.fronts, len(factor.passed) // 2
@@ -318,7 +316,7 @@ def _backward(factor: Factor, box: int, vector: Floats) -> None:
     _scatter(factor, vector, listed, pivots, 0)
 
 
-@_kernel
+@kernel
 def substitute(plan: Dissection, factor: Factor, forces: Floats, solution: Floats) -> None:
     """Solve U'U solution = forces, both flat. Nodes that the factor leaves out keep their forces."""
     by_rank = factor.by_rank

@@ -4,7 +4,8 @@ In memory, a tile's rows are `TILE` values apart. Like `simd`, this is compiled 
 caches do not notice a change here.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -22,11 +23,18 @@ type Tile = tuple[Any, ...]
 at = np.uint64
 
 # Nothing here allocates, and counting references would cost more than a small front's arithmetic.
-inlined = njit(forceinline=True, error_model="numpy", _nrt=False)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 
-@intrinsic
-def _expand(_: Any, array: Any, offset: Any, mask: Any) -> Any:
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    return cast(F, njit(function, cache=True, **_OPTIONS))
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    return cast(F, njit(function, forceinline=True, **_OPTIONS))
+
+
+def _expansion(_: Any, array: Any, offset: Any, mask: Any) -> Any:
     """Consecutive values in the lanes of `mask`, whose bits come in pairs, and zero in the others."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -43,6 +51,9 @@ def _expand(_: Any, array: Any, offset: Any, mask: Any) -> Any:
         return builder.call(function, [builder.gep(data, [offset]), lanes, vector(None)])
 
     return VECTOR(array, types.intp, types.intp), generate
+
+
+_expand: Any = intrinsic(_expansion)
 
 
 @inlined

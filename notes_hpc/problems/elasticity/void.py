@@ -2,14 +2,17 @@
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from notes_hpc.arrays import Booleans, Floats, Integers
+
+type _States = NDArray[np.int8]
 
 _SKIPPED, _ADRIFT, _JOINED = 0, 1, 2
 
 
 @njit(cache=True)
-def _flood(states: Integers, pending: Integers, row: int, column: int) -> None:
+def _flood(states: _States, pending: Integers, row: int, column: int) -> None:
     """Join every element that edges connect to this one, a run of a row at a time."""
     height, width = states.shape
     pending[0], count = row * width + column, 1
@@ -36,7 +39,7 @@ def _flood(states: Integers, pending: Integers, row: int, column: int) -> None:
 
 
 @njit(cache=True)
-def _tether(states: Integers, row: int, column: int) -> None:
+def _tether(states: _States, row: int, column: int) -> None:
     """Keep the shortest path of elements from this one to a joined one."""
     height, width = states.shape
     for distance in range(1, height + width):
