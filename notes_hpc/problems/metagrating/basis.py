@@ -31,7 +31,7 @@ class Basis(NamedTuple):
 @lru_cache(maxsize=256)
 def basis_of(stack: Stack) -> Basis:
     orders = np.arange(-stack.orders, stack.orders + 1)
-    kx = orders * (stack.wavelength_nm / stack.period_nm)
+    kx = orders.astype(np.float64) * (stack.wavelength_nm / stack.period_nm)
     outside = np.array([[stack.substrate_index], [stack.cover_index]], dtype=float) ** 2
     kz = np.sqrt(outside - kx**2 + 0j)
     admittance = -1j * np.where(kz == 0, _GRAZING_KZ, kz) / outside

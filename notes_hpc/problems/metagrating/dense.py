@@ -5,7 +5,8 @@ alignment and thread count. Of a symmetric matrix they read and write only the t
 diagonal, until `mirror` fills in the rest.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numba import njit
@@ -15,8 +16,13 @@ from notes_hpc.problems.metagrating import tiles
 
 type Matrix = NDArray[Any]
 
-# Callable from compiled code only, and cached as part of its caller: wrappers would double the compile time.
-kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile for calls from compiled code only, since wrappers for Python take long to build."""
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, njit(error_model="numpy", **options)(function))
+
+
 # For a function that only strings kernels together, since each level of calls optimises them all again.
 inlined = njit(inline="always")
 

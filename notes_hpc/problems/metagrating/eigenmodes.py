@@ -11,8 +11,8 @@ _ENERGY_TOLERANCE = 1e-7
 
 def _profiles(q: Complexes, z: Floats, depth: float) -> tuple[Complexes, Complexes]:
     """cosh(qz) and sinh(qz) / q at each z >= 0 from the mid-plane, scaled so that neither overflows."""
-    z = z[:, None]
-    growth, decay = np.exp(q * (z - depth / 2)), np.expm1(-2 * q * z)
+    growth: Complexes = np.exp(np.outer(z - depth / 2, q))
+    decay: Complexes = np.expm1(np.outer(-2 * z, q))
     return growth * (1 + decay / 2), growth * decay / (-2 * q)
 
 

@@ -34,10 +34,8 @@ def cell_series(design: Floats, orders: int) -> Complexes:
 
 def cell_gradient(by_series: Complexes, cells: int) -> Floats:
     """Carry a gradient back through `cell_series`."""
-    folded = np.zeros(cells, complex)
-    np.add.at(
-        folded, np.arange(len(by_series)) % cells, by_series.conj() * _first_cell(cells, len(by_series))
-    )
+    terms, folded = len(by_series), np.zeros(cells, complex)
+    np.add.at(folded, np.arange(terms) % cells, by_series.conj() * _first_cell(cells, terms))
     return np.fft.fft(folded).real
 
 
@@ -53,7 +51,7 @@ def efficiency_and_gradient(stack: Stack, series: Complexes) -> tuple[float, Com
 
 def _solve(stack: Stack, series: Complexes, *, with_gradient: bool) -> tuple[float, Complexes]:
     basis, slicing = basis_of(stack), slicing_of(stack)
-    series = np.array(series, dtype=complex)
+    series = np.array(series, dtype=complex)  # one layout, so that numba compiles once
     if series.shape != basis.kx.shape:
         raise ValueError(
             f"orders = {stack.orders} needs a series of shape {basis.kx.shape}, not {series.shape}"
@@ -63,7 +61,8 @@ def _solve(stack: Stack, series: Complexes, *, with_gradient: bool) -> tuple[flo
         if not math.isnan(value):
             return value, by_series
     try:
-        with _thread_pools().limit(limits=1):  # BLAS rounds by its thread count
+        # BLAS rounds by its thread count.
+        with _thread_pools().limit(limits=1), np.errstate(invalid="ignore"):
             return eigenmodes.solve(basis, series, with_gradient)
     except np.linalg.LinAlgError:
         return math.nan, np.full_like(series, math.nan)

@@ -42,7 +42,7 @@ def slicing_of(stack: Stack) -> Slicing | None:
         # impedance. It errs only in the phase of a fast mode and in how little a steep one decays.
         slices, degree = 2**doublings, 2 * terms
         constant = 1 / (math.comb(2 * degree, degree) * math.factorial(2 * degree + 1))
-        return (
+        return bool(
             fastest / slices < 2.8  # clear of the slice's first pole, at pi
             and slices * constant * (fastest / slices) ** (2 * degree + 1) < _PHASE_ERROR
             and 2 * degree * (degree + 1) * slices**2 > _DECAY * steepest

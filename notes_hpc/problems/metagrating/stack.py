@@ -12,7 +12,7 @@ class Stack(NamedTuple):
     wavelength_nm: float
     period_nm: float
     thickness_nm: float
-    index: complex  # n + ik, where k > 0 absorbs
+    index: complex  # type: ignore[assignment]  # n + ik, where k > 0 absorbs
     substrate_index: float
     cover_index: float
     target_order: int

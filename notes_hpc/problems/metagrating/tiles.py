@@ -86,11 +86,13 @@ def _operation(emit: Callable[..., None]) -> Any:
     return intrinsic(typer)
 
 
-@intrinsic
-def side(_: Any, matrix: Any) -> Any:
+def _side(_: Any, matrix: Any) -> Any:
     """The side of the matrix's tiles, as a compile-time constant."""
     elements = _WIDTH * 64 // matrix.dtype.bitwidth
     return types.intp(matrix), lambda context, *_: context.get_constant(types.intp, elements)
+
+
+side: Any = intrinsic(_side)
 
 
 def _multiply_tiles(
@@ -98,11 +100,10 @@ def _multiply_tiles(
 ) -> None:
     builder = out.builder
     sums = [[cgutils.alloca_once_value(builder, _ROW(None)) for _ in range(_WIDTH)] for _ in js]
-    at_once = _WIDTH if LANES == _WIDTH else LANES // len(js)  # as many rows as stay in registers
-    for first in range(0, _WIDTH, at_once):
+    for first in range(0, _WIDTH, LANES):  # narrower registers hold half a tile at a time
         with cgutils.for_range(builder, depth) as loop:
             rows = [b.load(loop.index, j) for j in js]
-            for lane in range(first, first + at_once):
+            for lane in range(first, first + LANES):
                 factor = a.load_splat(loop.index, i, lane)
                 for tile, row in zip(sums, rows, strict=True):
                     builder.store(_add_product(builder, builder.load(tile[lane]), factor, row), tile[lane])
@@ -123,8 +124,12 @@ def multiply(
     builder: Any, out: _Matrix, i: Any, start: Any, stop: Any, a: _Matrix, b: _Matrix, depth: Any, add: Any
 ) -> None:
     """Set a row of tiles of `out` to that of a[:depth].T @ b[:depth], or add to it. `b` has `out`'s type."""
-    # Two tiles at a time, since one alone waits on loads.
     one, two = stop.type(b.side), stop.type(2 * b.side)
+    if LANES < _WIDTH:
+        with cgutils.for_range_slice(builder, start, stop, one) as (j, _):
+            _multiply_tiles(out, i, [j], a, b, depth, add)
+        return
+    # Wide registers hold two tiles, where one alone would wait on loads.
     last = builder.sub(stop, one)
     with cgutils.for_range_slice(builder, start, last, two) as (j, _):
         _multiply_tiles(out, i, [j, builder.add(j, one)], a, b, depth, add)
