@@ -4,6 +4,7 @@ import json
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,15 @@ class Job:
             return
         changes = dotted({key: value})
         self._drop_from_sweep(set(changes))
+        if "decoder.model" in changes:  # in place of the one that the job would make
+            recipe = {
+                name
+                for table in [self.settings, *chain(*self.axes)]
+                for name in table
+                if name.startswith(("dataset.", "training."))
+            }
+            self._drop_from_sweep(recipe)
+            self.settings = {name: setting for name, setting in self.settings.items() if name not in recipe}
         for name, setting in changes.items():
             self.settings[check_key(name)] = setting
             # The shell completes paths from the working folder, so they mean that here.

@@ -148,9 +148,14 @@ class _Resolver:
         return find_kind(name, self._job.folder, file_beside_job)
 
     def _model(self, tables: Tables, kind: Kind, problem: Problem) -> Model:
+        makes_its_own = "dataset" in tables or "training" in tables
         if "decoder" in tables:
+            if makes_its_own:
+                raise InputError(
+                    "name a model under [decoder], or make one with [dataset] and [training], not both"
+                )
             name = self._table(tables, "decoder", _DecoderSettings).model
-        elif "dataset" in tables or "training" in tables:
+        elif makes_its_own:
             return self._recipe(tables, kind, problem)
         elif problem.shipped_decoder:
             name = _SHIPPED_PREFIX + problem.shipped_decoder

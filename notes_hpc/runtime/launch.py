@@ -75,11 +75,10 @@ class Launch(Settings):
         is_local = not self.ray_address and len(nodes) <= 1
         workers = self.workers
         if is_local:
-            that_fit = max(1, resources.local_memory_bytes() // _memory_bytes(runs))
-            if workers and workers > that_fit and _memory_bytes(runs) > 2 * resources.PROCESS_BYTES:
-                say(
-                    f"only {that_fit} of {workers} workers fit in memory, at {gigabytes(_memory_bytes(runs))} each"
-                )
+            each_bytes = _memory_bytes(runs)
+            that_fit = max(1, resources.local_memory_bytes() // each_bytes)
+            if workers and workers > that_fit and each_bytes > 2 * resources.PROCESS_BYTES:
+                say(f"only {that_fit} of {workers} workers fit in memory, at {gigabytes(each_bytes)} each")
                 workers = that_fit
             workers = workers or min(resources.local_cpus(), that_fit)
         worthwhile = self.workers or not is_local or core_seconds > _WORTH_STARTING_RAY_SECONDS
@@ -92,7 +91,7 @@ class Launch(Settings):
 
             stop.reclaim_signals()
             with RayExecutor(min(workers or cpus, cpus)) as executor:
-                say(f"{executor.workers} Ray workers")
+                say(f"Ray workers: {executor.workers}")
                 yield executor
 
 

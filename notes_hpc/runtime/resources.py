@@ -46,8 +46,9 @@ def memory_bytes_per_rank(case: Case) -> int:
 
 def require_memory(case: Case, available_bytes: float, holder: str) -> None:
     if (needed_bytes := memory_bytes_per_rank(case)) > available_bytes:
+        grid = " x ".join(map(str, case.problem.shape[::-1]))
         raise InputError(
-            f"a grid of {' x '.join(map(str, case.problem.shape[::-1]))} needs about {gigabytes(needed_bytes)}"
+            f"a grid of {grid} needs about {gigabytes(needed_bytes)}"
             f" in each process, and {holder} has {gigabytes(available_bytes)}:"
             " use a smaller grid, or share each solve between more ranks"
         )

@@ -1,5 +1,10 @@
 """pycma, kept away from global random state, the file system and its accidental stop rules."""
 
+import sys
+import warnings
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from notes_hpc.arrays import Floats
@@ -12,11 +17,23 @@ _STOP_REASONS = {
 }
 
 
+@cache
+def _import_cma() -> Any:
+    """Without its optional imports, which would cost every worker two seconds and serve only its plots."""
+    hidden = {name: None for name in ("matplotlib", "scipy.stats") if name not in sys.modules}
+    sys.modules.update(hidden)  # type: ignore[arg-type]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import cma
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    return cma
+
+
 def minimise(
     evaluator: Evaluator, start: Floats, sigma0: float, population: int, generator: np.random.Generator
 ) -> str:
-    import cma
-
     options = {
         "popsize": population,
         "seed": np.nan,  # any number would seed NumPy's global generator, and 0 means the clock
@@ -32,7 +49,7 @@ def minimise(
         "tolxstagnation": False,
         "maxiter": np.inf,
     }
-    strategy = cma.CMAEvolutionStrategy(start, sigma0, options)
+    strategy = _import_cma().CMAEvolutionStrategy(start, sigma0, options)
     while True:
         asked = strategy.ask()
         scored, losses = evaluator.losses(np.array(asked))

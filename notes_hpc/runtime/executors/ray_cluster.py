@@ -8,22 +8,28 @@ import logging
 import os
 import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, RunError
 from notes_hpc.runtime.executors.base import environment
 from notes_hpc.runtime.resources import allocated_cpus
 
 _OBJECT_STORE_BYTES = 2**29  # only final designs pass through it; the default reserves 30% of the node
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-_NO_REPORTING = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_NO_REPORTING = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "GRPC_VERBOSITY": "ERROR",
+}
 
 
 @contextmanager
@@ -62,7 +68,7 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
     """A head behind a token, on loopback unless given an address. Gives its address and its folder."""
     with ExitStack() as stack:
         variables = {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if node_address else "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray then never looks up an address of its own
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
@@ -71,7 +77,7 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
         from ray._private import node, ray_constants
 
         # Ray reads those variables once, and the caller may have imported it already.
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", bool(node_address)))
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         raylet: Any = ray._raylet
         raylet.Config.initialize("")
         raylet.AuthenticationTokenLoader.instance().reset_cache()
@@ -108,15 +114,22 @@ def _allocation() -> Iterator[None]:
         "--wait=0",
     ]
     with _head(0, _address_towards(_last_node_address())) as (address, folder):
-        command = [*on_every_node, sys.executable, "-m", __name__, address]
-        # In its own session, so that a signal for the driver's checkpoint does not end the workers first.
-        step = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0)
-        try:
+        command = [*on_every_node, sys.executable, "-m", __name__, address, folder]
+        # In its own process group, so that a signal to checkpoint does not end the workers first.
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
+        ) as step:
+            _await_a_node(step)
             yield
-        finally:
-            step.terminate()
-            step.wait()
-            subprocess.run([*on_every_node, "rm", "-rf", folder], stdin=subprocess.DEVNULL, check=False)
+
+
+def _await_a_node(step: subprocess.Popen[bytes]) -> None:
+    import ray
+
+    while "CPU" not in ray.cluster_resources():
+        if step.poll() is not None:
+            raise RunError(f"Ray did not start on the allocation's nodes: srun ended with {step.returncode}")
+        time.sleep(0.2)
 
 
 def _last_node_address() -> str:
@@ -131,21 +144,33 @@ def _address_towards(host: str) -> str:
         return str(probe.getsockname()[0])
 
 
-def _join(address: str) -> None:
-    options = {
-        "address": address,
-        "node-ip-address": _address_towards(address.rpartition(":")[0]),
-        "num-cpus": allocated_cpus()[int(os.environ["SLURM_NODEID"])],
-        "num-gpus": 0,
-        "object-store-memory": _OBJECT_STORE_BYTES,
+def _join(address: str, folder: str) -> None:
+    """What `ray start` does, which itself refuses to run with the address look-up switched off."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    index = int(os.environ["SLURM_NODEID"])
+    parameters = RayParams(
+        gcs_address=address,
+        node_ip_address=_address_towards(address.rpartition(":")[0]),
+        num_cpus=allocated_cpus()[index],
+        num_gpus=0,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        include_log_monitor=False,
+        # Nodes that share /tmp would race for the default names.
+        raylet_socket_name=f"{folder}/raylet-{index}",
+        plasma_store_socket_name=f"{folder}/plasma-{index}",
         # Zero means any free port: other jobs may share the node.
-        "min-worker-port": 0,
-        "max-worker-port": 0,
-        "dashboard-agent-listen-port": 0,
-    }
-    arguments = [f"--{name}={value}" for name, value in options.items()]
-    os.execv(sys.executable, [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *arguments])
+        node_manager_port=0,
+        min_worker_port=0,
+        max_worker_port=0,
+        dashboard_agent_listen_port=0,
+    )
+    node = Node(parameters, head=False, shutdown_at_exit=True, spawn_reaper=True)
+    sys.stdin.read()  # ends when the driver closes it, or dies
+    node.kill_all_processes(check_alive=False, wait=True)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    _join(sys.argv[1])
+    _join(*sys.argv[1:])

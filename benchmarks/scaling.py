@@ -1,0 +1,147 @@
+"""Parallel efficiency on Ray and MPI, with start-up excluded: workers first do a short job of each kind.
+
+speedup   two workers against one, on a sweep of gratings and on one beam run
+busy      how busy 32 workers are when each solve sleeps 50 ms
+driver    the driver's own CPU time for each task, and what follows for many workers
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from notes_hpc.runtime.driver import Driver
+from notes_hpc.runtime.launch import Launch
+from notes_hpc.runtime.progress import showing
+from notes_hpc.runtime.work import Work
+
+HERE = Path(__file__).parent
+GRATING = {"kind": "metagrating", "wavelength_nm": 950, "angle_deg": 55, "material": 3.6}
+BEAM = {"kind": "mbb", "width": 192, "height": 64, "volume": 0.4}
+SLEEP_SECONDS, POPULATION = 0.05, 20
+
+
+class Load(NamedTuple):
+    problem: dict
+    runs: int
+    solves: int
+    grain: str = "auto"
+
+
+class Timing(NamedTuple):
+    seconds: float
+    driver_cpu_seconds: float
+    tasks: int
+
+
+def drive(executor_name: str, workers: int, loads: list[Load]) -> None:
+    """In a process of its own, or under mpiexec: prints the timing of each load."""
+    launch = Launch(executor=executor_name, workers=workers)
+    with ExitStack() as stack:
+        if world := launch.mpi_world():
+            from notes_hpc.runtime.executors.mpi import MpiExecutor, serve
+
+            if world.rank:
+                return serve(world)
+            executor = stack.enter_context(MpiExecutor(world))
+        else:
+            executor = stack.enter_context(launch.workers_without_mpi([], math.inf))
+        while executor.idle < workers:
+            executor.collect(0.1)
+
+        submit, tickets = executor.submit, []
+        executor.submit = lambda ticket, *rest: (tickets.append(ticket), submit(ticket, *rest))
+
+        def timed(load: Load) -> Timing:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (folder / "job.toml").touch()
+            (folder / "sleeper.py").symlink_to(HERE / "sleeper.py")
+            settings = {"problem": load.problem, "search.solves": load.solves, "sweep.seed.count": load.runs}
+            work = Work(folder / "job.toml", folder / "out", settings)
+            work.store.create()
+            work.freeze()
+            tickets.clear()
+            with showing("runs", load.runs) as progress:
+                start, cpu_start = time.perf_counter(), time.process_time()
+                Driver(work, executor, load.grain, progress).drive(work.runs)
+                timing = Timing(time.perf_counter() - start, time.process_time() - cpu_start, len(tickets))
+            assert len(work.store.keys("runs")) == load.runs
+            return timing
+
+        for load in {repr(load.problem): load for load in loads}.values():
+            timed(load._replace(runs=workers, solves=POPULATION, grain="run"))
+            timed(load._replace(runs=1, solves=2 * POPULATION, grain="population"))
+        print(json.dumps([timed(load) for load in loads]))
+    return None
+
+
+def measure(executor: str, workers: int, loads: list[Load]) -> list[Timing]:
+    launcher = ["mpiexec.gforker", "-n", str(workers + 1)] if executor == "mpi" else []
+    command = [*launcher, sys.executable, __file__, "--drive", json.dumps([executor, workers, loads])]
+    result = subprocess.run(
+        command, env=os.environ | {"UCX_TLS": "self,sm"}, capture_output=True, text=True, check=False
+    )
+    assert not result.returncode, result.stderr
+    return [Timing(*timing) for timing in json.loads(result.stdout)]
+
+
+def speedup(executor: str) -> None:
+    loads, repeats = {"12 grating runs": Load(GRATING, 12, 2000), "one beam run": Load(BEAM, 1, 2000)}, 3
+    one, two = (measure(executor, workers, [*loads.values()] * repeats) for workers in (1, 2))
+    for index, name in enumerate(loads):
+        alone, paired = (
+            statistics.median(t.seconds for t in times[index :: len(loads)]) for times in (one, two)
+        )
+        print(
+            f"{executor}, {name}: {alone:.2f} s on one worker, {paired:.2f} s on two: {alone / paired:.2f}x"
+        )
+
+
+def busy(executor: str, workers: int = 32) -> None:
+    loads = [Load({"kind": "sleeper:Sleeper"}, runs, solves) for runs, solves in ((8, 1600), (64, 200))]
+    for load, timing in zip(loads, measure(executor, workers, loads), strict=True):
+        share = load.runs * load.solves * SLEEP_SECONDS / workers / timing.seconds
+        print(f"{executor}, {load.runs} runs of {load.solves} solves: {workers} workers {share:.1%} busy")
+
+
+def driver(executor: str, workers: int = 256) -> None:
+    instant = {"kind": "sleeper:Sleeper", "seconds": 0.0}
+    loads = [Load(instant, 100, POPULATION, "run"), Load(instant, 4, 2000, "population")]
+    for load, timing in zip(loads, measure(executor, 2, loads), strict=True):
+        task_seconds = timing.driver_cpu_seconds / timing.tasks
+        # The driver is a queue with one server, and a worker idles from its answer until its next task.
+        shortest = next(
+            seconds
+            for seconds in (task_seconds * n for n in range(workers, 10**6))
+            if seconds / (seconds + task_seconds / (1 - workers * task_seconds / (seconds * 1.001))) >= 0.9
+        )
+        print(
+            f"{executor}, {load.grain} grain: {task_seconds * 1e3:.2f} ms of the driver's CPU a task;"
+            f" projected, {workers} workers are 90% busy on tasks of {shortest:.2f} s or more"
+        )
+
+
+if __name__ == "__main__":
+    parts = {"speedup": speedup, "busy": busy, "driver": driver}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", choices=list(parts))
+    parser.add_argument("--executor", nargs="+", choices=["ray", "mpi"], default=["ray", "mpi"])
+    parser.add_argument("--drive", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.drive:
+        name, count, fields = json.loads(options.drive)
+        drive(name, count, [Load(*values) for values in fields])
+    else:
+        for part in options.parts or parts:
+            for name in options.executor:
+                parts[part](name)

@@ -1,0 +1,91 @@
+"""Running the product as its users do."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from notes_hpc import open_results
+
+ROOT = Path(__file__).parent.parent
+NOTES_HPC = [sys.executable, "-m", "notes_hpc"]
+# With these, MPI opens no network listener.
+LOCAL_MPI = {"UCX_TLS": "self,sm"}
+
+STAND_IN = """
+[problem]
+kind = "standin:Match"
+[decoder]
+model = "shipped:metagrating"
+[search]
+population = 8
+solves = 60
+"""
+
+REAL_PHYSICS = """
+[search]
+population = 8
+solves = 60
+[sweep]
+seed = [0, 1]
+problem = [
+  { kind = "metagrating", wavelength_nm = 950, angle_deg = 55, material = 3.6, orders = 12 },
+  { kind = "metagrating", wavelength_nm = 800, angle_deg = 45, material = "silicon", orders = 8 },
+]
+"""
+
+
+def mpiexec(ranks):
+    return [str(Path(sys.executable).with_name("mpiexec.gforker")), "-n", str(ranks)]
+
+
+def start(*arguments, launcher=(), variables=None):
+    command = [*launcher, *NOTES_HPC, *map(str, arguments)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, env=os.environ | LOCAL_MPI | (variables or {}), **pipes)
+
+
+def finish(process, status=0):
+    try:
+        stdout, stderr = process.communicate(timeout=200)
+    finally:
+        process.kill()
+    assert status is None or process.returncode == status, stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def cli(*arguments, status=0, **options):
+    return finish(start(*arguments, **options), status)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def fingerprint(folder):
+    """Every bit of every result, without the times."""
+    results = open_results(folder)
+    table = results.table()
+    assert (table["status"] == "done").all(), table
+    return {
+        row["run"]: (
+            repr(row),
+            results.design(row["run"]).tobytes(),
+            results.history(row["run"])["latents"].tobytes(),
+            results.history(row["run"])["objectives"].tobytes(),
+        )
+        for row in table.drop(columns="seconds").to_dict("records")
+    }
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

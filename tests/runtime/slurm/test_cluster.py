@@ -1,0 +1,155 @@
+"""On a real Slurm of two nodes with two CPUs each, in namespaces of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import NOTES_HPC, ROOT, STAND_IN, fingerprint, lines_of, wait_until
+
+from notes_hpc import open_results, run
+
+
+class Cluster:
+    def __init__(self, folder, keeper):
+        self._enter = ["nsenter", f"--net=/proc/{keeper.pid}/ns/net"]
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self._variables = os.environ | {
+            "UCX_TLS": "self,tcp",
+            "SLURM_CONF": f"{folder}/slurm.conf",
+            "PATH": path,
+        }
+
+    def __call__(self, *command, folder=None, check=True):
+        command = [*self._enter, *map(str, command)]
+        result = subprocess.run(
+            command, env=self._variables, cwd=folder, capture_output=True, text=True, check=False
+        )
+        assert not (check and result.returncode), result.stderr
+        return result.stdout.strip()
+
+    def sbatch(self, folder, *arguments):
+        return self("sbatch", "--parsable", *arguments, folder=folder)
+
+    def drain(self):
+        wait_until(lambda: not self("squeue", "--noheader"), seconds=150)
+
+    def field(self, job_id, name):
+        return re.search(rf"\b{name}=(\S+)", self("scontrol", "show", "job", job_id))[1]
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    if os.geteuid() or not shutil.which("slurmctld"):
+        pytest.skip("a private Slurm needs root, and the packages that .ci/run installs")
+    # Not pytest's folder: socket paths must be short.
+    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        namespaces = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        keeper = subprocess.Popen([*namespaces, "bash", Path(__file__).with_name("two_nodes.sh"), folder])
+        try:
+            wait_until(Path(folder, "started").exists, seconds=30)
+            cluster = Cluster(folder, keeper)
+            wait_until(lambda: cluster("sinfo", "--noheader", "--format=%D %T", check=False) == "2 idle", 60)
+            yield cluster
+        finally:
+            keeper.kill()
+            keeper.wait()
+
+
+def logs(folder):
+    return "\n".join(path.read_text() for path in [*folder.rglob("*.out"), *folder.rglob("slurm/*.log")])
+
+
+def test_four_array_tasks_fill_one_store(slurm, real_job, real_results, out, tmp_path):
+    slurm.sbatch(tmp_path, "--array=0-3", ROOT / "slurm/array.sbatch", real_job, out)
+    slurm.drain()
+    assert fingerprint(out) == real_results, logs(tmp_path)
+    assert (out / "results.zarr").is_dir()
+
+
+def test_ray_spans_both_nodes(slurm, write_job, out, tmp_path):
+    log = tmp_path / "solves.log"
+    job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.1 }}]")
+    options = ["--nodes=2", "--cpus-per-task=1", ROOT / "slurm/ray.sbatch", job, out, "--grain", "population"]
+    job_id = slurm.sbatch(tmp_path, *options)
+    slurm.drain()
+    assert slurm.field(job_id, "JobState") == "COMPLETED", logs(tmp_path)
+    assert len(set(lines_of(log))) == 2  # each node has one CPU of the allocation
+    assert "8.8.8.8" not in logs(tmp_path)  # Ray says so when it looks for a route to the internet
+    run(job, tmp_path / "serial", executor="serial")
+    assert fingerprint(out) == fingerprint(tmp_path / "serial")
+
+
+def test_an_mpi_job_outlives_its_time_limit_and_pre_emption(slurm, write_job, out, tmp_path):
+    log = tmp_path / "solves.log"
+    job = write_job(
+        STAND_IN + f"[sweep]\nseed = [0, 1, 2]\nproblem = [{{ log = '{log}', sleep_seconds = 0.08 }}]"
+    )
+    job_id = slurm.sbatch(tmp_path, "--nodes=2", "--ntasks=3", ROOT / "slurm/mpi.sbatch", job, out)
+    wait_until(lambda: lines_of(log))
+    slurm("scancel", "--batch", "--signal=USR1", job_id)  # as --signal does ahead of the limit
+    wait_until(lambda: slurm.field(job_id, "JobState") == "PENDING")
+    solved = len(lines_of(log))
+    assert open_results(out).table()["solves"].sum() == solved
+
+    wait_until(lambda: len(lines_of(log)) > solved)
+    slurm("scontrol", "requeue", job_id)  # as pre-emption does: SIGTERM, with no warning
+    slurm.drain()
+    assert (slurm.field(job_id, "JobState"), slurm.field(job_id, "Restarts")) == ("COMPLETED", "2"), logs(
+        tmp_path
+    )
+    run(job, tmp_path / "serial", executor="serial")
+    assert fingerprint(out) == fingerprint(tmp_path / "serial")
+
+
+def test_a_job_that_saves_nothing_gives_up_and_a_cancelled_one_stays_cancelled(
+    slurm, write_job, out, tmp_path
+):
+    wrap = "exec notes-hpc supervise --max-stalled-requeues 0 -- bash -c 'exit 75'"
+    stuck = slurm.sbatch(tmp_path, "--requeue", "--wrap", wrap)
+    log = tmp_path / "solves.log"
+    job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.2 }}]")
+    cancelled = slurm.sbatch(tmp_path, "--array=0", ROOT / "slurm/array.sbatch", job, out)
+    wait_until(lambda: lines_of(log))
+    slurm("scancel", cancelled)
+    slurm.drain()
+    assert (slurm.field(stuck, "JobState"), slurm.field(stuck, "Restarts")) == ("FAILED", "1")
+    assert "saved nothing" in logs(tmp_path)
+    assert slurm.field(cancelled, "JobState") == "CANCELLED"
+    assert open_results(out).table()["status"].tolist() == ["stopped"]
+
+
+def test_submit_trains_first_and_queues_only_what_is_missing(slurm, write_job, tmp_path):
+    out, site = tmp_path / "my results é", tmp_path / "site.toml"
+    site.write_text("partition = 'all'\ntask_minutes = 0.002\n")
+    text = (
+        "[problem]\nkind = 'standin:Match'\n[dataset]\n[search]\nsolves = 60\n[sweep]\nseed = { count = 4 }"
+    )
+    job = write_job(text)
+
+    def submit(*options):
+        return slurm(*NOTES_HPC, "submit", job, "--site", site, "--out", out, *options)
+
+    slurm("scontrol", "update", "PartitionName=all", "State=DOWN")
+    try:
+        assert re.findall(r"submitted job-(\w+)", submit()) == ["dataset", "train", "runs"]
+        assert "0 new, 0 reused, 4 queued" in submit()
+        grown = submit("--set", "sweep.seed.count=5", "--workers", "2")
+        assert "1 new, 0 reused, 4 queued" in grown
+        assert re.findall(r"submitted job-(\w+).* after", grown) == ["runs"]
+        # What is queued must not see later edits.
+        job.write_text("broken")
+        (tmp_path / "standin.py").rename(tmp_path / "elsewhere")
+    finally:
+        slurm("scontrol", "update", "PartitionName=all", "State=UP")
+    slurm.drain()
+
+    (tmp_path / "elsewhere").rename(tmp_path / "standin.py")
+    write_job(text)
+    assert "0 new, 4 reused" in submit(), logs(out)
+    run(job, tmp_path / "serial", executor="serial", overrides={"sweep.seed.count": 5})
+    assert fingerprint(out) == fingerprint(tmp_path / "serial")

@@ -1,0 +1,68 @@
+import shlex
+import subprocess
+
+import pytest
+from harness import ROOT, STAND_IN
+
+from notes_hpc import InputError
+from notes_hpc.results.status import SolveCosts
+from notes_hpc.runtime.launch import Launch
+from notes_hpc.runtime.slurm.packing import pack
+from notes_hpc.runtime.slurm.site import Site, load_site
+from notes_hpc.runtime.slurm.submit import submit
+from notes_hpc.runtime.work import Work
+
+MIXED = """[sweep]
+seed = { count = 40 }
+problem = [
+  { forecast_seconds = 2.0 },
+  { forecast_seconds = 3.0 },
+  { forecast_seconds = 200.0 },
+  { forecast_seconds = 10.0, ranks = 4, memory_bytes = 20_000_000_000 },
+]"""
+
+
+def test_runs_are_packed_evenly_into_one_array_for_each_class(write_job, out):
+    runs = Work(write_job(STAND_IN + MIXED), out, None).runs
+    arrays = pack(runs, SolveCosts(), Site(max_array_size=25), None)
+    assert sorted(run_id for array in arrays for task in array.tasks for run_id in task) == sorted(
+        r.id for r in runs
+    )
+    wide, shared, cheap = arrays
+    assert (wide.resources.workers, wide.resources.processes, len(wide.tasks)) == (4, 5, 25)
+    assert (shared.resources.ranks, shared.resources.processes, shared.resources.memory_mb) == (4, 5, 8192)
+    assert (cheap.resources.processes, len(cheap.tasks), cheap.seconds) == (1, 4, 3000)
+    with pytest.raises(InputError, match=r"a node has 4\.0 GB"):
+        pack(runs, SolveCosts(), Site(node_memory_gb=4), None)
+
+
+def test_a_dry_run_prints_the_script_and_the_cost_and_keeps_text_as_text(write_job, tmp_path):
+    out = tmp_path / "it's $(here); é"
+    job = write_job(STAND_IN + "[sweep]\nseed = { count = 30 }", name="my `job`\n#SBATCH.toml")
+    site = Site(partition="short", modules=("mpi; false",))
+    printed = submit(Work(job, out, {"problem.forecast_seconds": 2.0}), site, Launch(), dry_run=True)
+    script, _, summary = printed.partition("\nstore:")
+    assert not out.exists()
+    assert subprocess.run(["bash", "-n"], input=script, text=True, check=False).returncode == 0
+    assert "#SBATCH --partition=short" in script
+    assert "#SBATCH --job-name=my__job___SBATCH-runs-" in script
+    assert "module load 'mpi; false'" in script
+    assert str(out) in shlex.split(script.splitlines()[-1])
+    for fact in (
+        "30 (30 new, 0 reused)",
+        "CPU-hours:     about 1\n",
+        "memory:",
+        "disk:",
+        "files:         about 30",
+    ):
+        assert fact in summary
+
+
+def test_site_profiles_are_checked():
+    assert load_site(ROOT / "slurm" / "site.toml").launcher[0] == "srun"
+    with pytest.raises(InputError, match="did you mean 'partition'"):
+        Site(partiton="a")
+    with pytest.raises(InputError, match="account"):
+        Site(account="a\nrm -rf x")
+    with pytest.raises(InputError, match="no time to work"):
+        Site(max_minutes=2)

@@ -1,0 +1,122 @@
+"""Between them, these tests send over a hundred SIGKILLs at random moments."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+
+import psutil
+import pytest
+from harness import STAND_IN, cli, fingerprint, finish, lines_of, mpiexec, start, wait_until
+
+from notes_hpc import open_results, run
+
+EVERY_GENERATION = "[runtime]\ncheckpoint_seconds = 0\n"
+POPULATION = 8
+
+
+@pytest.fixture
+def sweep(write_job, tmp_path):
+    """A job, its log of solves, and what it gives when left alone."""
+
+    def write(seeds, runtime=EVERY_GENERATION, sleep_seconds=0.001):
+        log = tmp_path / "solves.log"
+        problem = f"problem = [{{ log = '{log}', sleep_seconds = {sleep_seconds} }}]"
+        job = write_job(f"{STAND_IN}{runtime}[sweep]\nseed = {{ count = {seeds} }}\n{problem}")
+        run(job, tmp_path / "undisturbed", executor="serial")
+        log.unlink()
+        return job, log, fingerprint(tmp_path / "undisturbed")
+
+    return write
+
+
+def await_solves(log, count):
+    target = len(lines_of(log)) + count
+    wait_until(lambda: len(lines_of(log)) >= target)
+
+
+def test_a_killed_driver_loses_one_generation_at_most(sweep, out):
+    job, log, expected = sweep(seeds=70)
+    context, moments, kills = multiprocessing.get_context("forkserver"), random.Random(0), 90
+    context.set_forkserver_preload(["notes_hpc.runtime.api", "zarr", "cma"])
+    for _ in range(kills):
+        driver = context.Process(target=run, args=(job, out), kwargs={"executor": "serial"})
+        driver.start()
+        await_solves(log, 1)
+        time.sleep(moments.uniform(0, 0.03))
+        driver.kill()
+        driver.join()
+        assert driver.exitcode == -signal.SIGKILL
+        assert set(open_results(out).table()["status"]) <= {"done", "stopped"}
+    run(job, out, executor="serial")
+    assert fingerprint(out) == expected
+    assert len(lines_of(log)) <= 70 * 60 + kills * POPULATION
+
+
+def test_a_killed_grating_sweep_resumes_to_the_same_bits(real_job, real_results, out):
+    command = ["run", real_job, "--out", out, "--set", "runtime.checkpoint_seconds=0"]
+    driver = start(*command)
+    wait_until(lambda: list(out.glob("checkpoints/*")))
+    driver.kill()
+    finish(driver, status=-signal.SIGKILL)
+    cli(*command)
+    assert fingerprint(out) == real_results
+
+
+@pytest.mark.parametrize("grain", ["population", "run"])
+def test_a_dead_ray_workers_task_is_retried(sweep, out, grain):
+    job, log, expected = sweep(seeds=10, sleep_seconds=0.003)
+    driver = start("run", job, "--out", out, "--executor", "ray", "--workers", 1, "--grain", grain)
+    moments, killed = random.Random(1), set()
+    while len(killed) < 4:
+        [worker] = wait_until(lambda: set(lines_of(log)) - killed)
+        time.sleep(moments.uniform(0, 0.1))
+        os.kill(int(worker), signal.SIGKILL)
+        killed.add(worker)
+    finish(driver)
+    assert fingerprint(out) == expected
+    assert len(lines_of(log)) <= 10 * 60 + len(killed) * POPULATION
+
+
+def test_a_killed_ray_driver_leaves_nothing_running_and_never_blocks_the_resume(sweep, out):
+    job, log, expected = sweep(seeds=6, sleep_seconds=0.005)
+    driver = start("run", job, "--out", out, "--executor", "ray", "--workers", 2, "--grain", "run")
+    await_solves(log, 30)
+    family = psutil.Process(driver.pid).children(recursive=True)
+    driver.kill()
+    run(job, out, executor="serial")
+    assert fingerprint(out) == expected
+
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(lambda: all(map(has_ended, family)))
+    finish(driver, status=-signal.SIGKILL)
+
+
+def test_a_killed_mpi_rank_ends_the_job_and_harms_nothing(sweep, out):
+    job, log, expected = sweep(seeds=16, sleep_seconds=0.003)
+    moments = random.Random(2)
+    for victim in (0, 1, 2):
+        launcher = start("run", job, "--out", out, "--grain", "run", launcher=mpiexec(3))
+        await_solves(log, moments.randrange(1, 30))
+        psutil.Process(launcher.pid).children()[victim].kill()
+        assert finish(launcher, status=None).returncode
+    run(job, out, executor="serial")
+    assert fingerprint(out) == expected
+
+
+def test_a_warning_signal_reaches_workers_that_own_runs_and_loses_nothing(sweep, out):
+    job, log, expected = sweep(seeds=1, runtime="", sleep_seconds=0.07)
+    driver = start("run", job, "--out", out, "--executor", "ray", "--workers", 1, "--grain", "run")
+    await_solves(log, 1)
+    driver.send_signal(signal.SIGTERM)
+    assert "progress saved" in finish(driver, status=75).stderr
+    assert open_results(out).table()["status"].tolist() == ["stopped"]
+    run(job, out, executor="serial")
+    assert fingerprint(out) == expected
+    assert len(lines_of(log)) == 60
