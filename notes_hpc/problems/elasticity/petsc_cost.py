@@ -1,6 +1,7 @@
 """How the PETSc solver treats a grid, and what that costs. Planning a job imports nothing heavier."""
 
 from notes_hpc.problems.base import Cost
+from notes_hpc.problems.elasticity import direct_cost
 
 # The coarsest grid must still resolve a design's members: with a tiny one, CG takes ten times the steps.
 _MIN_COARSE_ELEMENTS = 8192
@@ -19,5 +20,13 @@ def level_count(width: int, height: int) -> int:
 
 
 def forecast(width: int, height: int, ranks: int) -> Cost:
+    """Time for a connected design, and memory for one that needs the direct solver too."""
     elements = width * height
-    return Cost(seconds=1.3e-6 * elements / ranks, memory_bytes=1000 * elements, ranks=ranks)
+    coarse_elements = elements // 4 ** (level_count(width, height) - 1)
+    # Every rank holds the whole design and factorises the whole coarse grid.
+    seconds = 1e-3 + 1.5e-6 * elements / ranks + 1e-8 * elements + 6e-6 * coarse_elements
+    each_rank_bytes = 140 * elements + 4000 * coarse_elements
+    shared_bytes = 1000 * (width + 1) * (height + 1)
+    if elements <= MAX_FALLBACK_ELEMENTS:  # it starts once the matrices are freed
+        shared_bytes = max(shared_bytes, direct_cost.forecast(width, height).memory_bytes)
+    return Cost(seconds, shared_bytes + ranks * each_rank_bytes, ranks)

@@ -96,10 +96,10 @@ class Options:
     def _pop_levels(self) -> int | None:
         if "pc_mg_levels" not in self.given:
             return None
-        value = self.given.pop("pc_mg_levels")
+        value = str(self.given.pop("pc_mg_levels"))
         if value not in map(str, range(1, _MAX_LEVELS + 1)):
             raise InputError(f"PETSc option -pc_mg_levels must be from 1 to {_MAX_LEVELS}, not {value!r}")
-        return int(str(value))
+        return int(value)
 
     @property
     def multigrid(self) -> bool:
