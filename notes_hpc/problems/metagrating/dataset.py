@@ -20,9 +20,9 @@ from notes_hpc.problems.metagrating.problem import Metagrating
 
 type Range[Bound] = tuple[Bound, Bound]
 
-_WALK_STEP = 0.1  # standard deviation, as a share of each range
+_WALK_STEP = 0.15  # standard deviation, as a share of each range
 _MAX_REFUSED_STEPS = 10_000
-_WIDTH_SOLVES, _POLISH_SOLVES = 40, 8
+_WIDTH_SOLVES, _POLISH_SOLVES = 24, 5
 
 
 class GratingRecipe(DatasetRecipe):
@@ -30,22 +30,22 @@ class GratingRecipe(DatasetRecipe):
     training_defaults: ClassVar[Mapping[str, Any]] = {"cells_per_step": 256}
 
     batches: PositiveInt = 64  # walks
-    conditions_per_batch: PositiveInt = 12
-    designs_per_condition: PositiveInt = 8
-    random_starts: PositiveInt = 8  # at each condition, and four times as many at a walk's first
+    conditions_per_batch: PositiveInt = 16
+    designs_per_condition: PositiveInt = 6
+    random_starts: PositiveInt = 5  # at each condition, and four times as many at a walk's first
 
-    wavelength_nm: Range[float] = (750, 1250)
-    angle_deg: Range[float] = (30, 80)
-    index: Range[float] = (3.4, 3.9)
+    wavelength_nm: Range[float] = (750, 1200)
+    angle_deg: Range[float] = (35, 78)
+    index: Range[float] = (3.45, 3.9)
     held_out: tuple[tuple[float, float], ...] = ()  # [wavelength_nm, angle_deg] pairs to keep clear of
     clearance_nm: NonNegativeFloat = 15
     clearance_deg: NonNegativeFloat = 2
 
     cells: int = 256
-    ridges: Range[Annotated[int, Field(ge=1, le=100)]] = (2, 9)
+    ridges: Range[Annotated[int, Field(ge=1, le=100)]] = (2, 8)
     min_feature_cells: PositiveInt = 2
     min_difference_cells: NonNegativeInt = 12  # between the designs kept at one condition
-    search_orders: int = Field(default=16, ge=1, le=500)
+    search_orders: int = Field(default=15, ge=1, le=500)
     orders: int = 40  # of the stored efficiencies
 
     @model_validator(mode="after")
@@ -129,7 +129,7 @@ class GratingRecipe(DatasetRecipe):
         elif ridges < self.ridges[1]:
             place = random.choice(len(features), p=widths)
             features[place : place + 1] = features[place] * random.dirichlet([2, 1, 2])
-        return np.array(features) / np.sum(features)
+        return np.array(features) / float(np.sum(features))
 
     def _optimised(self, problem: Metagrating, widths: Floats) -> Floats:
         from notes_hpc.problems.metagrating import modal, ridges

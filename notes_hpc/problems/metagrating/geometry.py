@@ -25,8 +25,8 @@ def narrowest_cells(design: Floats) -> tuple[int, int]:
 
 def design_of(widths: Floats, cells: int) -> Floats:
     """The binary design whose edges are the cell boundaries nearest to those of `widths`."""
-    features = np.searchsorted(widths.cumsum(), (np.arange(cells) + 0.5) / cells)
-    return (features % 2 == 0).astype(np.float64)
+    features: Integers = np.searchsorted(widths.cumsum(), (np.arange(cells) + 0.5) / cells)
+    return np.where(features % 2, 0.0, 1.0)
 
 
 def aligned[Design: (Floats, Singles)](design: Design) -> Design:
@@ -35,5 +35,5 @@ def aligned[Design: (Floats, Singles)](design: Design) -> Design:
     if not len(starts):
         return design
     # Ties go by the features that follow, so that every roll of a design gives the same result.
-    widest = max(range(0, len(starts), 2), key=lambda ridge: [*lengths[ridge:], *lengths[:ridge]])
+    _, widest = max((np.roll(lengths, -ridge).tolist(), ridge) for ridge in range(0, len(starts), 2))
     return np.roll(design, -(starts[widest] + lengths[widest] // 2))
