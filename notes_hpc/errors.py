@@ -1,5 +1,7 @@
 """The errors that end in a message rather than a traceback."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause."""
@@ -15,3 +17,9 @@ class StorageError(RuntimeError):
 
 class Interrupted(BaseException):
     """The job was asked to stop and has saved its progress. Like KeyboardInterrupt, it is no failure."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if not find_spec(module):
+            raise InputError(f"this needs {module}: in the notes-hpc folder, run pip install '.[{extra}]'")

@@ -1,22 +1,24 @@
 """Explicit vectors of float64 for numba kernels, where LLVM's vectoriser keeps too little in registers.
 
-Addresses are flat offsets into C-contiguous arrays and are not checked. numba's cache watches only a
-kernel's own file, so delete the `__pycache__` folders after changing this one.
+Addresses are flat offsets into C-contiguous arrays and are not checked.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 # One native register: 512 bits where the CPU has them, otherwise 256.
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 
 _VECTOR_IR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE_IR = ir.IntType(32)
+
+
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic  # its stubs miscount the arguments
 
 
 class _Vector(types.Type):
@@ -63,18 +65,11 @@ def splat(_: Any, value: Any) -> Any:
     return VECTOR(types.float64), generate
 
 
-@intrinsic
-def lane(_: Any, vector: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(*arguments)
-
-    return types.float64(VECTOR, types.intp), generate
-
-
-def _fused(builder: Any, *operands: Any) -> Any:
-    signature = ir.FunctionType(_VECTOR_IR, [_VECTOR_IR] * 3)
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{LANES}f64")
-    return builder.call(function, operands)
+def fused_multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """Emits a b + total, for vectors of any width."""
+    signature = ir.FunctionType(a.type, [a.type] * 3)
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{a.type.count}f64")
+    return builder.call(function, [a, b, total])
 
 
 def _binary(build: Callable[..., Any]) -> Any:
@@ -85,16 +80,14 @@ def _binary(build: Callable[..., Any]) -> Any:
     return operation
 
 
-def _ternary(build: Callable[..., Any]) -> Any:
-    @intrinsic
-    def operation(_: Any, total: Any, a: Any, b: Any) -> Any:
-        signature = VECTOR(VECTOR, VECTOR, VECTOR)
-        return signature, lambda context, builder, signature, values: build(builder, *values)
+@intrinsic
+def subtract_product(_: Any, total: Any, a: Any, b: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, a, b = arguments
+        return fused_multiply_add(builder, builder.fneg(a), b, total)
 
-    return operation
+    return VECTOR(VECTOR, VECTOR, VECTOR), generate
 
 
 add = _binary(ir.IRBuilder.fadd)
 multiply = _binary(ir.IRBuilder.fmul)
-add_product = _ternary(lambda builder, total, a, b: _fused(builder, a, b, total))
-subtract_product = _ternary(lambda builder, total, a, b: _fused(builder, builder.fneg(a), b, total))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import require_extra
 
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")
 _LAUNCHER_MARKS = ("PMI_FD", "PMI_PORT", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
@@ -67,15 +67,10 @@ def _discard_ambient_options(petsc: Any) -> None:
 
 
 def _start() -> Any:
-    try:
-        petsc4py = import_module("petsc4py")
-        with _environment_for_mpi():
-            mpi = import_module("mpi4py.MPI")
-    except ImportError as error:
-        raise InputError(
-            f"the PETSc solver needs petsc4py and mpi4py ({error}): "
-            "run `pip install 'notes-hpc[petsc]'` or `conda install -c conda-forge petsc4py mpi4py`"
-        ) from None
+    require_extra("petsc", "petsc4py", "mpi4py")
+    petsc4py = import_module("petsc4py")
+    with _environment_for_mpi():
+        mpi = import_module("mpi4py.MPI")
     _reclaim_signals()
     if "petsc4py.PETSc" in sys.modules:  # the application started PETSc, and its choices stand
         return sys.modules["petsc4py.PETSc"]

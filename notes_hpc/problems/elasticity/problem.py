@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 MAX_SIDE_ELEMENTS = 16384
 # solver = "auto" turns to PETSc above this many elements.
-PETSC_CROSSOVER_ELEMENTS = 1536 * 512
+PETSC_CROSSOVER_ELEMENTS = 1536 * 1024
 DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
 
 _GREY_RANGE = (0.1, 0.9)
@@ -90,6 +90,9 @@ class Elasticity(Problem):
     @property
     def cone_filter(self) -> "ConeFilter":
         return _cone_filter(self.shape, self.filter_radius_elements)
+
+    def prepare(self) -> None:
+        self._workspace.prepare()
 
     def cost(self) -> Cost:
         if not self.uses_petsc:
@@ -226,6 +229,15 @@ class _Workspace:
         from notes_hpc.problems.elasticity.petsc_solver import PetscSolver
 
         return PetscSolver(structure, problem._communicator, problem.petsc_options)
+
+    def prepare(self) -> None:
+        """Build the solver, and load the kernels on a tiny grid with void enough to need them all."""
+        if "solver" not in vars(self):
+            self.solver  # noqa: B018
+            tiny = self._problem.model_copy(update={"width": 4, "height": 4, "solver": "direct", "ranks": 1})
+            densities = tiny.project(np.zeros((1, 4, 4)))
+            densities[:, :, 1] = 0
+            tiny.evaluate(densities)
 
 
 _workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from notes_hpc.arrays import Floats, Integers
+from notes_hpc.problems.compiling import compiled
 
 # Logits up to this size need no shift, and their exponentials leave room for any offset.
 _PLAIN_LOGIT = 100.0
@@ -27,7 +27,7 @@ def volume_sigmoid(logits: Floats, volume: float) -> Floats:
     return _fractions(np.exp(exponents, out=exponents), volume).reshape(logits.shape)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _fractions(odds: Floats, volume: float) -> Floats:
     """1 / (1 + odds exp(-b)), by Newton's method on b within a shrinking bracket."""
     fractions, target = np.empty_like(odds), volume * len(odds)
@@ -57,7 +57,7 @@ def volume_sigmoid_transpose(fractions: Floats, by_fractions: Floats) -> Floats:
     return slopes * (by_fractions - (slopes * by_fractions).sum() / total) if total else slopes
 
 
-@njit(cache=True)
+@compiled
 def _stencil_sum(values: Floats, offsets: Integers, weights: Floats) -> Floats:
     height, width = values.shape
     sums = np.zeros_like(values)

@@ -5,9 +5,9 @@ the assembled matrix does not: in stiff parts that move far. Displacements are (
 """
 
 import numpy as np
-from numba import njit
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.compiling import Compiler, compiled
 from notes_hpc.problems.elasticity.structure import POISSON_RATIO
 
 _STRETCH = 1 / (1 - POISSON_RATIO**2)
@@ -17,7 +17,7 @@ _HOURGLASS = (_STRETCH + _SHEAR) / 12
 type _Modes = tuple[float, float, float, float, float]
 
 
-@njit(forceinline=True)
+@Compiler(forceinline=True)
 def _strains(flat: Floats, top: int, bottom: int) -> _Modes:
     """Stretch in x and y, shear, and the two hourglass modes, given where the left corners are stored."""
     at = np.uint64
@@ -29,14 +29,14 @@ def _strains(flat: Floats, top: int, bottom: int) -> _Modes:
     return (x_top + x_bottom) / 2, y_left + y_glass / 2, shear, x_glass, y_glass
 
 
-@njit(forceinline=True)
+@Compiler(forceinline=True)
 def _stresses(strains: _Modes) -> _Modes:
     x, y, shear, x_glass, y_glass = strains
     along_x, along_y = _STRETCH * (x + POISSON_RATIO * y), _STRETCH * (y + POISSON_RATIO * x)
     return along_x, along_y, _SHEAR * shear, _HOURGLASS * x_glass, _HOURGLASS * y_glass
 
 
-@njit(cache=True)
+@compiled
 def unit_energies(displacements: Floats) -> Floats:
     """u'ku of each element at unit modulus."""
     height, width = displacements.shape[0] - 1, displacements.shape[1] - 1
@@ -50,7 +50,7 @@ def unit_energies(displacements: Floats) -> Floats:
     return energies
 
 
-@njit(cache=True)
+@compiled
 def nodal_forces(young: Floats, displacements: Floats) -> Floats:
     """K u, reactions included."""
     height, width = young.shape

@@ -4,16 +4,16 @@ In memory, a tile's rows are `TILE` values apart. Like `simd`, this is compiled 
 caches do not notice a change here.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from notes_hpc.arrays import Booleans, Floats, Integers
+from notes_hpc.problems.compiling import Compiler
 from notes_hpc.problems.elasticity.dissection import TILE
 from notes_hpc.problems.simd import LANES, VECTOR, add, load, multiply, splat, store, subtract_product
 
@@ -23,15 +23,8 @@ type Tile = tuple[Any, ...]
 at = np.uint64
 
 # Nothing here allocates, and counting references would cost more than a small front's arithmetic.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-
-
-def kernel[F: Callable[..., Any]](function: F) -> F:
-    return cast(F, njit(function, cache=True, **_OPTIONS))
-
-
-def inlined[F: Callable[..., Any]](function: F) -> F:
-    return cast(F, njit(function, forceinline=True, **_OPTIONS))
+kernel = Compiler(cached=True, _nrt=False)
+inlined = Compiler(forceinline=True, _nrt=False)
 
 
 def _expansion(_: Any, array: Any, offset: Any, mask: Any) -> Any:

@@ -1,17 +1,17 @@
 """Which elements a solve can leave out, and a displacement field across them that bounds the error."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from notes_hpc.arrays import Booleans, Floats, Integers
+from notes_hpc.problems.compiling import compiled
 
 type _States = NDArray[np.int8]
 
 _SKIPPED, _ADRIFT, _JOINED = 0, 1, 2
 
 
-@njit(cache=True)
+@compiled
 def _flood(states: _States, pending: Integers, row: int, column: int) -> None:
     """Join every element that edges connect to this one, a run of a row at a time."""
     height, width = states.shape
@@ -38,7 +38,7 @@ def _flood(states: _States, pending: Integers, row: int, column: int) -> None:
                     in_run = adrift
 
 
-@njit(cache=True)
+@compiled
 def _tether(states: _States, row: int, column: int) -> None:
     """Keep the shortest path of elements from this one to a joined one."""
     height, width = states.shape
@@ -54,7 +54,7 @@ def _tether(states: _States, row: int, column: int) -> None:
                     return
 
 
-@njit(cache=True)
+@compiled
 def kept_moduli(young: Floats, limit: float, loaded: Integers) -> Floats:
     """`young` with zeros for the elements at or below `limit` that one connected body can do without.
 
@@ -82,7 +82,7 @@ def kept_moduli(young: Floats, limit: float, loaded: Integers) -> Floats:
     return kept
 
 
-@njit(cache=True)
+@compiled
 def _fill_line(values: Floats, known: Booleans, start: int, step: int, count: int) -> None:
     """Interpolate both components along a line of nodes whose ends are known."""
     at, last = np.uint64, 0
@@ -99,7 +99,7 @@ def _fill_line(values: Floats, known: Booleans, start: int, step: int, count: in
             last = place
 
 
-@njit(cache=True)
+@compiled
 def _fill_corner(displacements: Floats, known: Booleans, row: int, column: int) -> None:
     """Under a rigid motion, x is the same along a row and y along a column: copy the nearest of each."""
     rows, columns = known.shape
@@ -115,7 +115,7 @@ def _fill_corner(displacements: Floats, known: Booleans, row: int, column: int) 
             break
 
 
-@njit(cache=True)
+@compiled
 def fill_void(displacements: Floats, kept: Floats) -> None:
     """Interpolate the nodes that no kept element touches, along ever finer grid lines.
 

@@ -5,26 +5,21 @@ alignment and thread count. Of a symmetric matrix they read and write only the t
 diagonal, until `mirror` fills in the rest.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from notes_hpc.problems.compiling import Compiler
 from notes_hpc.problems.metagrating import tiles
 
 type Matrix = NDArray[Any]
 
 
-def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile for calls from compiled code only, since wrappers for Python take long to build."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, njit(error_model="numpy", **options)(function))
-
-
+# For calls from compiled code only, since wrappers for Python take long to build.
+kernel = Compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 # For a function that only strings kernels together, since each level of calls optimises them all again.
-inlined = njit(inline="always")
+inlined = Compiler(inline="always")
 
 
 @kernel

@@ -1,12 +1,9 @@
 """The fast solve: the compiled entry point, and the gradient that follows from the two fields."""
 
-import zlib
-from pathlib import Path
-
 import numpy as np
-from numba import njit
 
 from notes_hpc.arrays import Complexes
+from notes_hpc.problems.compiling import compiled
 from notes_hpc.problems.metagrating.basis import Basis
 from notes_hpc.problems.metagrating.dense import (
     Matrix,
@@ -87,7 +84,8 @@ def _series_gradient(layer: Layer, basis: Basis, by_stiffness: Matrix, by_mass: 
     return by_series
 
 
-def _solve(basis: Basis, slicing: Slicing, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
+@compiled
+def solve(basis: Basis, slicing: Slicing, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
     """The efficiency, or NaN if it is in doubt, and its gradient by the series, or an empty array."""
     layer = build_layer(basis, slicing, series, with_gradient)
     amplitude, fields = solve_fields(layer, basis)
@@ -95,10 +93,3 @@ def _solve(basis: Basis, slicing: Slicing, series: Complexes, with_gradient: boo
         return abs(amplitude) ** 2, series[:0]
     gradients = _matrix_gradients(layer, slicing, _sources(layer, fields, -4 * amplitude.conjugate()))
     return abs(amplitude) ** 2, _series_gradient(layer, basis, gradients[0], gradients[1])
-
-
-# numba's cache watches only this file. It goes by the function's name, so the name carries the others.
-_COMPILED_IN = "basis", "dense", "fields", "layer", "slicing", "tiles"
-_source = b"".join(Path(__file__).with_stem(name).read_bytes() for name in _COMPILED_IN)
-_solve.__qualname__ += f"_{zlib.crc32(_source):08x}"
-solve = njit(cache=True, error_model="numpy")(_solve)

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from notes_hpc.problems.simd import LANES
+from notes_hpc.problems.simd import LANES, fused_multiply_add
 
 _WIDTH = 8
 _ROW = ir.VectorType(ir.DoubleType(), _WIDTH)
@@ -59,9 +59,7 @@ def _splat(builder: Any, scalar: Any) -> Any:
 
 
 def _add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
-    signature = ir.FunctionType(_ROW, [_ROW] * 3)
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{_WIDTH}f64")
-    return builder.call(function, [a, b, total])
+    return fused_multiply_add(builder, a, b, total)
 
 
 def _times_i(builder: Any, row: Any) -> Any:

@@ -114,7 +114,7 @@ def test_a_plain_process_keeps_its_signals_arguments_and_environment_and_opens_n
 
 def test_a_missing_petsc4py_names_the_install_command():
     code = "import sys; sys.modules['petsc4py'] = None; import notes_hpc.problems.elasticity.petsc_solver"
-    assert "pip install 'notes-hpc[petsc]'" in run(sys.executable, "-c", code).stderr.splitlines()[-1]
+    assert "pip install '.[petsc]'" in run(sys.executable, "-c", code).stderr.splitlines()[-1]
 
 
 def test_a_forecast_imports_neither_petsc_nor_numba():

@@ -1,0 +1,31 @@
+import subprocess
+import sys
+
+KERNELS = """
+from notes_hpc.problems.compiling import compiled
+from inner import factor
+
+@compiled
+def scale(x):
+    return factor() * x
+"""
+INNER = "from notes_hpc.problems.compiling import compiled\n@compiled\ndef factor():\n    return {}\n"
+
+
+def call(folder):
+    script = "from kernels import scale; print(scale(2), scale(0.25), sum(scale.stats.cache_hits.values()))"
+    return subprocess.check_output([sys.executable, "-B", "-c", script], cwd=folder, text=True).split()
+
+
+def test_the_cache_never_serves_the_wrong_code(tmp_path):
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "inner.py").write_text(INNER.format(3))
+    assert call(tmp_path) == ["6", "0.75", "0"]
+
+    # As when two processes compile different signatures at once, and both take the same file name.
+    first, second = sorted(tmp_path.glob("__pycache__/kernels.*.nbc"))
+    first.write_bytes(second.read_bytes())
+    assert call(tmp_path) == ["6", "0.75", "1"]
+
+    (tmp_path / "inner.py").write_text(INNER.format(5))
+    assert call(tmp_path) == ["10", "1.25", "0"]
