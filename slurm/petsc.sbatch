@@ -7,5 +7,4 @@
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
-exec notes-hpc supervise -- \
-  srun --mpi=pmi2 --kill-on-bad-exit=1 notes-hpc run "$1" --out "$2" --executor mpi "${@:3}"
+exec notes-hpc supervise -- mpiexec notes-hpc run "$1" --out "$2" --executor mpi "${@:3}"

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import Run, recipes_of
 from notes_hpc.results.gather import gather
 from notes_hpc.results.reader import Results, open_results
@@ -61,7 +61,7 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
         datasets = work.ungenerated(recipes if last_stage == "dataset" else models)
         launch.check(runs, world)
         if models:
-            stages.require_torch()
+            require_extra("train", "torch")
 
         work.store.create()
         if last_stage == "runs":

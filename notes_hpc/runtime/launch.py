@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import PositiveInt
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import Run, cases_of
 from notes_hpc.runtime import resources, stop
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
@@ -38,14 +37,14 @@ class Launch(Settings):
         tasks = next((int(os.environ[name]) for name in _TASK_COUNT_VARIABLES if name in os.environ), 1)
         if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1)):
             return None
-        if not find_spec("mpi4py"):
-            raise InputError("MPI needs mpi4py: install notes-hpc with its extra, as in pip install '.[mpi]'")
+        require_extra("mpi", "mpi4py")
         from mpi4py.MPI import COMM_WORLD
 
+        stop.reclaim_signals()
         if COMM_WORLD.size < tasks:
             raise InputError(
                 f"{tasks} tasks were launched, but MPI sees a world of {COMM_WORLD.size}:"
-                " the launcher does not match the MPI library (MPICH needs srun --mpi=pmi2)"
+                " launch with this MPI library's own mpiexec, or give srun its --mpi plugin"
             )
         return COMM_WORLD if COMM_WORLD.size > 1 else None
 

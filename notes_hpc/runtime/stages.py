@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 
 from notes_hpc.arrays import NamedArrays
-from notes_hpc.errors import InputError, Interrupted
+from notes_hpc.errors import Interrupted
 from notes_hpc.job.model import Dataset, ModelRecipe
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
 from notes_hpc.results import record
@@ -61,13 +60,6 @@ def make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
                 "seconds": sum(record.read_attributes(path)["seconds"] for path in paths),
             }
             store.save("datasets", dataset.key, attributes, samples.arrays())
-
-
-def require_torch() -> None:
-    if not find_spec("torch"):
-        raise InputError(
-            "training needs torch: install notes-hpc with its extra, as in pip install '.[train]'"
-        )
 
 
 def make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> None:

@@ -27,12 +27,15 @@ def _handle(number: int, _: object) -> None:
     request()
 
 
+def _signals() -> tuple[int, ...]:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    return (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if in_main_thread else ()
+
+
 @contextmanager
 def on_signals() -> Iterator[None]:
     global _requested
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if in_main_thread else ()
-    before = {number: signal.signal(number, _handle) for number in numbers}
+    before = {number: signal.signal(number, _handle) for number in _signals()}
     try:
         yield
     finally:
@@ -42,9 +45,9 @@ def on_signals() -> Iterator[None]:
 
 
 def reclaim_signals() -> None:
-    """Ray replaces the SIGTERM handler with one that exits at once."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _handle)
+    """As they start, Ray puts a handler that exits on SIGTERM, and MPICH one of its own on SIGUSR1."""
+    for number in _signals():
+        signal.signal(number, _handle)
 
 
 class StopFile:

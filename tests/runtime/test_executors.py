@@ -64,7 +64,7 @@ def test_a_larger_budget_continues_stored_runs(write_job, out, tmp_path):
 
 def test_a_world_smaller_than_the_step_is_refused(write_job, out):
     result = cli("run", write_job(), "--out", out, variables={"SLURM_STEP_NUM_TASKS": "4"}, status=2)
-    assert "--mpi=pmi2" in result.stderr
+    assert "MPI sees a world of 1" in result.stderr
 
 
 def test_bad_input_releases_every_rank(write_job, out):

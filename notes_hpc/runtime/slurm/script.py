@@ -4,6 +4,7 @@ import math
 import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from notes_hpc.runtime.slurm.packing import Resources
 from notes_hpc.runtime.slurm.site import Site
@@ -34,7 +35,6 @@ def batch_script(
         "qos": site.qos,
         "array": array_size and f"0-{array_size - 1}{throttle}",
         "ntasks": resources.processes,
-        "cpus-per-task": 1,
         "mem-per-cpu": f"{resources.memory_mb}M",
         "time": minutes,
         "signal": f"B:USR1@{site.warning_seconds}",
@@ -56,6 +56,7 @@ def batch_script(
         *(f"#SBATCH {flag}" for flag in [*flags, "--requeue", *site.options, *options]),
         "set -e",
         *(shlex.join(["module", "load", module]) for module in site.modules),
+        f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"',
         *site.setup,
         f"exec {shlex.join(supervisor)} \\",
         f"  {shlex.join(command)}",

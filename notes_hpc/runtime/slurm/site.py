@@ -31,7 +31,7 @@ class Site(Settings):
 
     modules: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()  # lines of shell, run as they are
-    launcher: tuple[str, ...] = Field(("srun", "--mpi=pmi2", "--kill-on-bad-exit=1"), min_length=1)
+    launcher: tuple[str, ...] = Field(("mpiexec",), min_length=1)
 
     @model_validator(mode="after")
     def _warns_after_the_start(self) -> Self:

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, require_extra
 from notes_hpc.results.gather import gather
 from notes_hpc.results.store import Store
-from notes_hpc.runtime import stages
 from notes_hpc.runtime.forecast import Forecast, forecast_runs
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.slurm.packing import Resources, pack
@@ -108,7 +107,7 @@ def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch
     unfinished = work.unfinished(work.runs, retry_failed=launch.retry_failed)
     expected = forecast_runs(work, [run for run in unfinished if run.id not in queued])
     if expected.models:
-        stages.require_torch()
+        require_extra("train", "torch")
     workers = 1 if launch.executor == "serial" else launch.workers
     uses_ray = launch.executor == "ray"
     common = [str(work.frozen_path), "--out", str(work.store.root)]

@@ -59,7 +59,7 @@ def test_a_dry_run_prints_the_script_and_the_cost_and_keeps_text_as_text(write_j
 
 
 def test_site_profiles_are_checked():
-    assert load_site(ROOT / "slurm" / "site.toml").launcher[0] == "srun"
+    assert load_site(ROOT / "slurm" / "site.toml") == Site()
     with pytest.raises(InputError, match="did you mean 'partition'"):
         Site(partiton="a")
     with pytest.raises(InputError, match="account"):
