@@ -27,7 +27,15 @@ _WIDTH_SOLVES, _POLISH_SOLVES = 24, 5
 
 class GratingRecipe(DatasetRecipe):
     periodic: ClassVar[bool] = True
-    training_defaults: ClassVar[Mapping[str, Any]] = {"cells_per_step": 256}
+    training_defaults: ClassVar[Mapping[str, Any]] = {
+        # Many latents under heavy noise let CMA-ES settle in fewer poor optima than a tight fit does.
+        "latent_size": 64,
+        "latent_noise": 1.2,
+        "trunk_widths": (64,),
+        "basis_size": 96,
+        "steps": 20_000,
+        "cells_per_step": 256,
+    }
 
     batches: PositiveInt = 64  # walks
     conditions_per_batch: PositiveInt = 16

@@ -137,7 +137,7 @@ class Metagrating(Problem):
 
     def cost(self) -> Cost:
         size = 2 * self.orders + 1
-        slowdown = 15 if self.solver == "meent" else 8 if self._index.imag else 1
+        slowdown = 20 if self.solver == "meent" else 4 if self._index.imag else 1
         return Cost(seconds=slowdown * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=500 * size**2)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
