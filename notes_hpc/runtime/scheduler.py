@@ -68,7 +68,7 @@ class Scheduler:
             self._dispatch()
             while self._answered:
                 self._resume(self._answered.popleft().activity)
-            while not (exhausted or stop.requested()) and self.executor.idle:
+            while not (exhausted or stop.requested()) and (self.executor.idle or not self.executor.workers):
                 activity = next(activities, StopIteration)
                 exhausted = activity is StopIteration
                 if exhausted or activity is None:
@@ -97,7 +97,7 @@ class Scheduler:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        if not self.executor.workers:  # all have hung, and only a new job can have new ones
+        if self._queue and not self.executor.workers:  # all have hung, and only a new job has new ones
             stop.request()
         while self._queue and stop.requested():
             self._answer(self._queue.popleft(), Interrupted())

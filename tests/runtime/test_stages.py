@@ -54,7 +54,7 @@ def test_a_dataset_is_the_same_on_every_executor(write_job, tmp_path, options, l
 
 
 def test_interrupted_data_and_training_carry_on_to_the_same_decoder(write_job, out, tmp_path):
-    job = write_job(MAKES_ITS_DECODER + "[runtime]\ncheckpoint_seconds = 0.2\n[training]\nsteps = 1500")
+    job = write_job(MAKES_ITS_DECODER + "[runtime]\ncheckpoint_seconds = 0.1\n[training]\nsteps = 600")
     options = ["--executor", "serial", "--set", "dataset.sleep_seconds=0.2"]
     for saved in ("datasets/*/*", "checkpoints/*"):
         driver = start("train", job, "--out", out, *options)

@@ -82,7 +82,9 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
         raylet.Config.initialize("")
         raylet.AuthenticationTokenLoader.instance().reset_cache()
         # The API server starts even with the dashboard off, and it is what probes metadata addresses.
-        stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
+        # The monitors serve autoscaling and log forwarding, and would only slow the start.
+        for service in ("start_api_server", "start_monitor", "start_log_monitor"):
+            stack.enter_context(mock.patch.object(node.Node, service))
         # Not TMPDIR: it may be long or shared, and socket paths end at 107 bytes.
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
