@@ -4,14 +4,13 @@ import os
 import re
 import signal
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from notes_hpc.errors import InputError, Interrupted, RunError, StorageError
-from notes_hpc.runtime import stop
+from notes_hpc.runtime import choices, stop
 
 if TYPE_CHECKING:
     from notes_hpc.runtime.work import Work
@@ -24,15 +23,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-ExecutorName = StrEnum("ExecutorName", ["auto", "serial", "ray", "mpi"])
-GrainName = StrEnum("GrainName", ["auto", "population", "run"])
-
 Job = Annotated[Path, typer.Argument(help="A TOML job file.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A store, live or finished.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The store.  [default: out/JOB]")]
-Executor = Annotated[ExecutorName, typer.Option(help="Where the solves run.")]
+Executor = Annotated[choices.ExecutorName, typer.Option(help="Where the solves run.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Worker processes.  [default: all there are]")]
-Grain = Annotated[GrainName, typer.Option(help="Scatter each generation, or give each worker whole runs.")]
+Grain = Annotated[
+    choices.Grain, typer.Option(help="Scatter each generation, or give each worker whole runs.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
 ]
@@ -52,9 +50,9 @@ def _load(job: Path, out: Path | None, overrides: list[str] | None) -> "Work":
 def run(
     job: Job,
     out: Out = None,
-    executor: Executor = ExecutorName.auto,
+    executor: Executor = "auto",
     workers: Workers = None,
-    grain: Grain = GrainName.auto,
+    grain: Grain = "auto",
     overrides: Overrides = None,
     retry_failed: RetryFailed = False,
     dry_run: DryRun = False,
@@ -79,19 +77,17 @@ def run(
         return work
 
     launch = Launch(
-        executor=executor.value,
+        executor=executor,
         workers=workers,
-        grain=grain.value,
+        grain=grain,
         ray_address=ray_address,
         retry_failed=retry_failed,
     )
     if dry_run:
         planned = load()
-        print(
-            forecast_runs(planned, planned.unfinished(planned.runs, retry_failed=retry_failed)).describe(
-                planned
-            )
-        )
+        runs = planned.unfinished(planned.runs, retry_failed=retry_failed)
+        launch.check(runs)
+        print(forecast_runs(planned, runs).describe(planned))
     elif work := carry_out(load, launch, "runs"):
         _conclude(work)
 
@@ -120,9 +116,9 @@ def submit(
     job: Job,
     site: Annotated[Path, typer.Option(metavar="FILE", help="The cluster's profile.")],
     out: Out = None,
-    executor: Executor = ExecutorName.auto,
+    executor: Executor = "auto",
     workers: Annotated[int | None, typer.Option(metavar="N", help="Workers in each array task.")] = None,
-    grain: Grain = GrainName.auto,
+    grain: Grain = "auto",
     overrides: Overrides = None,
     retry_failed: RetryFailed = False,
     dry_run: DryRun = False,
@@ -132,15 +128,16 @@ def submit(
     from notes_hpc.runtime.slurm import submit as slurm
     from notes_hpc.runtime.slurm.site import load_site
 
-    launch = Launch(executor=executor.value, workers=workers, grain=grain.value, retry_failed=retry_failed)
-    print(slurm.submit(_load(job, out, overrides), load_site(site), launch, dry_run=dry_run))
+    launch = Launch(executor=executor, workers=workers, grain=grain, retry_failed=retry_failed)
+    for text in slurm.submit(_load(job, out, overrides), load_site(site), launch, dry_run=dry_run):
+        print(text, flush=True)
 
 
 @app.command()
 def dataset(
     job: Job,
     out: Out = None,
-    executor: Executor = ExecutorName.auto,
+    executor: Executor = "auto",
     workers: Workers = None,
     overrides: Overrides = None,
     ray_address: RayAddress = None,
@@ -151,7 +148,7 @@ def dataset(
     from notes_hpc.runtime.api import carry_out
     from notes_hpc.runtime.launch import Launch
 
-    launch = Launch(executor=executor.value, workers=workers, ray_address=ray_address)
+    launch = Launch(executor=executor, workers=workers, ray_address=ray_address)
     if work := carry_out(lambda: _load(job, out, overrides), launch, "dataset"):
         for path in {work.store.path("datasets", recipe.dataset.key) for recipe in recipes_of(work.runs)}:
             facts = read_attributes(path)
@@ -163,7 +160,7 @@ def dataset(
 def train(
     job: Job,
     out: Out = None,
-    executor: Executor = ExecutorName.auto,
+    executor: Executor = "auto",
     workers: Workers = None,
     overrides: Overrides = None,
     ray_address: RayAddress = None,
@@ -173,7 +170,7 @@ def train(
     from notes_hpc.runtime.api import carry_out
     from notes_hpc.runtime.launch import Launch
 
-    launch = Launch(executor=executor.value, workers=workers, ray_address=ray_address)
+    launch = Launch(executor=executor, workers=workers, ray_address=ray_address)
     if work := carry_out(lambda: _load(job, out, overrides), launch, "model"):
         for recipe in recipes_of(work.runs):
             print(work.model_path(recipe))

@@ -97,10 +97,12 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
+    def _check_keys(cls, values: Any) -> Any:
+        for key, value in values.items() if isinstance(values, Mapping) else ():
             if key not in cls.model_fields:
                 raise unknown("key", key, cls.model_fields)
+            if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                raise InputError(f"{key} must be a number, not {str(value).lower()}")
         return values
 
     def identity(self) -> dict[str, Any]:

@@ -32,7 +32,23 @@ seed = [0, 1]
 problem = [
   { kind = "metagrating", wavelength_nm = 950, angle_deg = 55, material = 3.6, orders = 12 },
   { kind = "metagrating", wavelength_nm = 800, angle_deg = 45, material = "silicon", orders = 8 },
+  { kind = "mbb", width = 48, height = 16, volume = 0.45 },
 ]
+"""
+
+SHARED_SOLVES = """
+[problem]
+kind = "mbb"
+width = 97
+height = 33
+volume = 0.45
+[search]
+population = 4
+solves = 8
+start_scale = 0
+sigma0 = 0.3
+[sweep]
+problem = [{ ranks = 1 }, { ranks = 2, petsc_options = "-pc_mg_levels 2" }]
 """
 
 

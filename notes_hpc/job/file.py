@@ -1,6 +1,7 @@
 """Reading a job: its settings under dotted names, its sweep, and the files that it names."""
 
 import json
+import os
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ class Job:
     redirects: dict[str, Path] = field(default_factory=dict)
 
     def find(self, name: str, default: Path | None = None) -> Path:
-        return self.redirects.get(name) or default or self.folder / Path(name).expanduser()
+        return self.redirects.get(name) or default or self.folder / os.path.expanduser(name)  # noqa: PTH111 - never raises
 
     def locate(self, name: str, default: Path | None = None) -> Path:
         """`find` a file, and note it as an input."""
@@ -45,7 +46,11 @@ class Job:
     def override(self, key: str, value: Any) -> None:
         """Set one key, in place of any sweep over it. Keys that start with `sweep.` set an axis."""
         if key.startswith("sweep."):
-            for axis in read_axes({key.removeprefix("sweep.").replace('"', ""): value}):
+            axis_name = key.removeprefix("sweep.").replace('"', "")
+            if axis_name in ("seed.count", "seed.start"):  # the other of the two stays as it is
+                seeds = [point["seed"] for point in chain(*self.axes) if "seed" in point] or [0]
+                axis_name, value = "seed", {"start": seeds[0], "count": len(seeds), axis_name[5:]: value}
+            for axis in read_axes({axis_name: value}):
                 self._drop_from_sweep({name for point in axis for name in point})
                 self.axes.append(axis)
             return
@@ -63,7 +68,7 @@ class Job:
         for name, setting in changes.items():
             self.settings[check_key(name)] = setting
             # The shell completes paths from the working folder, so they mean that here.
-            if isinstance(setting, str) and Path(setting).is_file():
+            if isinstance(setting, str) and os.path.isfile(setting):  # noqa: PTH113 - never raises
                 self.redirects[setting] = Path(setting).absolute()
 
     def _drop_from_sweep(self, keys: set[str]) -> None:

@@ -85,9 +85,8 @@ class Run(NamedTuple):
     seed: int
 
 
-def stem_and_solves(run_id: str) -> tuple[str, int]:
-    stem, _, solves = run_id.partition("-")
-    return stem, int(solves)
+def stem_of(run_id: str) -> str:
+    return run_id.partition("-")[0]
 
 
 def plan_runs(job: Job) -> list[Run]:
@@ -136,10 +135,24 @@ class _Resolver:
     def case(self, tables: Tables) -> Case:
         name = tables.get("problem", {}).pop("kind", None)
         kind = self._once("problem", name, lambda: self._kind(name))
-        problem = self._table(tables, "problem", kind.problem_class)
+        table = tables.get("problem", {})
+        kind, problem = self._once("problem", (name, table), lambda: self._problem(kind, table))
         search = self._table(tables, "search", SearchSettings)
         runtime = self._table(tables, "runtime", RuntimeSettings)
         return Case(kind, problem, search, self._model(tables, kind, problem), runtime)
+
+    def _problem(self, kind: Kind, table: dict[str, Any]) -> tuple[Kind, Problem]:
+        if not kind.source_digest:  # ours put what their files come to in their identity
+            return kind, kind.problem_class(**table)
+        digests = [kind.source_digest]
+
+        def locate(name: str) -> Path:
+            digests.append(digest(read_file(self._job.locate(name), "input")))
+            return self._job.locate(name)
+
+        with files_located_by(locate):
+            problem = kind.problem_class(**table)
+        return kind._replace(source_digest=digest(" ".join(digests).encode())), problem
 
     def _kind(self, name: object) -> Kind:
         def file_beside_job(filename: str) -> Path | None:

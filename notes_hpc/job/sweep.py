@@ -63,8 +63,6 @@ def read_axes(sweep: object) -> list[Axis]:
     for name, values in sweep.items():
         if name in SECTIONS and isinstance(values, Mapping):  # a dotted name without its quotes
             axes += read_axes({f"{name}.{key}": value for key, value in values.items()})
-        elif name.endswith((".count", ".start")):
-            axes += read_axes({name.rpartition(".")[0]: {name.rpartition(".")[2]: values}})
         else:
             axes.append(_read_axis(name, values))
     return axes

@@ -26,6 +26,10 @@ class Cost(NamedTuple):
     memory_bytes: int  # summed over the ranks that share the solve
     ranks: int = 1
 
+    @property
+    def core_seconds(self) -> float:
+        return self.seconds * self.ranks
+
 
 class Problem(Settings, ABC):
     """Frozen settings and the physics that they define.

@@ -20,10 +20,10 @@ class _LabelledFile(IndexDataCacheFile):
 
     def save(self, key: Any, data: Any) -> None:
         with suppress(OSError):  # a full disk costs the next process a compile, and no more
-            super().save(key, (self._source_stamp, key, data))
+            super().save(key, (self._source_stamp, key, data))  # type: ignore[no-untyped-call]
 
     def load(self, key: Any) -> Any:
-        entry = super().load(key)
+        entry = super().load(key)  # type: ignore[no-untyped-call]
         return entry[2] if entry and entry[:2] == (self._source_stamp, key) else None
 
 
@@ -45,7 +45,8 @@ class Compiler:
         if self._cached:
             disk: Any = FunctionCache(function)
             stamp = _sources_stamp(Path(inspect.getfile(function)).parent)
-            disk._cache_file = _LabelledFile(disk.cache_path, disk._impl.filename_base, stamp)
+            place = disk.cache_path, disk._impl.filename_base
+            disk._cache_file = _LabelledFile(*place, stamp)  # type: ignore[no-untyped-call]
             dispatcher._cache = disk
         return cast(Function, dispatcher)
 

@@ -27,7 +27,8 @@ class Samples:
             "designs": self.designs,
             "objectives": self.objectives,
             "families": self.families,
-        } | conditions
+            **conditions,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> Self:

@@ -20,7 +20,7 @@ _BUILT_IN = {
 class Kind(NamedTuple):
     name: str
     problem_class: type[Problem]
-    source_digest: str = ""  # of the user's module, so that an edit never reuses old results
+    source_digest: str = ""  # of the user's module and input files, so that an edit never reuses old results
 
     @property
     def key(self) -> str:

@@ -23,7 +23,7 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic  # its stub
 
 class _Vector(types.Type):
     def __init__(self) -> None:
-        super().__init__(name=f"float64x{LANES}")
+        super().__init__(name=f"float64x{LANES}")  # type: ignore[no-untyped-call]
 
 
 VECTOR = _Vector()

@@ -4,14 +4,17 @@ import math
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from shutil import rmtree
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from notes_hpc.arrays import Floats
 from notes_hpc.results import record
-from notes_hpc.results.reader import Attributes, tabulate
+from notes_hpc.results.reader import Attributes, read_runs, tabulate
 from notes_hpc.results.store import FORMAT_VERSION, Store
 from notes_hpc.settings import digest
 
@@ -22,36 +25,40 @@ if TYPE_CHECKING:
 _VALUES_PER_CHUNK = 2**21
 
 
-def gather(store: Store) -> None:
-    """Bring `results.zarr` up to date. It is built aside and swapped in, and holds nothing unique."""
+def gather(store: Store, pause: Callable[[], None]) -> None:
+    """Bring `results.zarr` up to date. It is built aside and swapped in, so `pause` may raise at any time."""
     import zarr
 
     target = store.root / "results.zarr"
-    while True:
-        with store.claim("gather") as claimed, store.writing():
-            run_ids = sorted(store.keys("runs"))
-            contents = digest(" ".join(run_ids).encode())
-            if not claimed or not run_ids:  # whoever has it looks again when it is through
-                return
-            if (target / "zarr.json").exists() and zarr.open_group(target).attrs.get("contents") == contents:
-                return
-            new, old = store.scratch(), store.scratch()
-            try:
-                _write(new, store, run_ids, {"format": FORMAT_VERSION, "contents": contents})
-                if target.exists():
-                    target.rename(old)
+    with store.in_turn("gather", pause), store.writing():
+        run_ids = store.keys("runs")
+        contents = digest(" ".join(sorted(run_ids)).encode())
+        is_there = (target / "zarr.json").exists()
+        if not run_ids or (is_there and zarr.open_group(target, mode="r").attrs.get("contents") == contents):
+            return
+        new, old = store.scratch(), store.scratch()
+        try:
+            _write(new, store, run_ids, {"format": FORMAT_VERSION, "contents": contents}, pause)
+            with suppress(OSError):  # absent, or taken by a rival where the file system has no locks
+                target.rename(old)
+            if not target.exists():
                 new.rename(target)
-            finally:
-                for leftover in (new, old):
-                    rmtree(leftover, ignore_errors=True)
+        finally:
+            for leftover in (new, old):
+                rmtree(leftover, ignore_errors=True)
 
 
-def _write(folder: Path, store: Store, run_ids: list[str], attributes: dict[str, Any]) -> None:
+def _write(
+    folder: Path, store: Store, run_ids: set[str], attributes: dict[str, Any], pause: Callable[[], None]
+) -> None:
     import zarr
 
+    def read(run_id: str, name: str) -> Floats:
+        pause()
+        return record.read_arrays(store.path("runs", run_id), [name])[name]
+
     grids: dict[str, list[Attributes]] = defaultdict(list)
-    for run_id in run_ids:
-        run = record.read_attributes(store.path("runs", run_id))
+    for run in read_runs(store, run_ids).values():
         kind = re.sub(r"\W", "_", run["settings"]["problem.kind"])
         grids[f"{kind}_{'x'.join(map(str, run['shape']))}"].append(run)
 
@@ -61,7 +68,7 @@ def _write(folder: Path, store: Store, run_ids: list[str], attributes: dict[str,
         shared = {key: value for key, value in runs[0]["settings"].items() if key not in table}
         group = root.create_group(name, attributes=shared)
         _write_columns(group, table)
-        _write_arrays(group, store, list(table["run"]), tuple(runs[0]["shape"]), int(table["solves"].max()))
+        _write_arrays(group, read, list(table["run"]), tuple(runs[0]["shape"]), int(table["solves"].max()))
     with warnings.catch_warnings(action="ignore"):  # zarr notes that the v3 specification lacks this
         zarr.consolidate_metadata(folder)
 
@@ -75,7 +82,11 @@ def _write_columns(group: "zarr.Group", table: "pd.DataFrame") -> None:
 
 
 def _write_arrays(
-    group: "zarr.Group", store: Store, run_ids: list[str], shape: tuple[int, ...], solves: int
+    group: "zarr.Group",
+    read: Callable[[str, str], Floats],
+    run_ids: list[str],
+    shape: tuple[int, ...],
+    solves: int,
 ) -> None:
     axes = ["z", "y", "x"][-len(shape) :] if len(shape) <= 3 else [f"axis_{n}" for n in range(len(shape))]
     for name, row_shape, dimensions in (("design", shape, axes), ("objectives", (solves,), ["solve"])):
@@ -92,6 +103,6 @@ def _write_arrays(
             chunk_ids = run_ids[start : start + rows]
             chunk = np.full((len(chunk_ids), *row_shape), np.nan)
             for row, run_id in zip(chunk, chunk_ids, strict=True):
-                values = record.read_arrays(store.path("runs", run_id), [name])[name]
+                values = read(run_id, name)
                 row[: len(values)] = values
             array[start : start + rows] = chunk

@@ -4,12 +4,19 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 # Some parallel file systems are mounted without locks.
 _UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
+
+
+class unless_removed(suppress):
+    """Skips the rest of a block whose file another process has removed. NFS calls such a file stale."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.ESTALE)
 
 
 def _try_lock(file: IO[str], operation: int) -> bool:
@@ -26,15 +33,14 @@ def _try_lock(file: IO[str], operation: int) -> bool:
 def acquire(path: Path) -> IO[str] | None:
     """The open lock file, or None if another process has it."""
     while True:
-        file = path.open("a+")
-        if not _try_lock(file, fcntl.LOCK_EX):
-            file.close()
-            return None
-        # Its last owner may have removed the file since we opened it.
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                return file
-        file.close()
+        with ExitStack() as closing:
+            file = closing.enter_context(path.open("a+"))
+            with unless_removed():  # by its last owner, since we opened it
+                if not _try_lock(file, fcntl.LOCK_EX):
+                    return None
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    closing.pop_all()
+                    return file
 
 
 @contextmanager
@@ -48,8 +54,20 @@ def releasing(file: IO[str] | None) -> Iterator[bool]:
 
 
 def is_held(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
+    with unless_removed(), path.open() as file:
+        return not _try_lock(file, fcntl.LOCK_SH)
+    return False
+
+
+def count_deaths(path: Path) -> int:
+    """For a lock's new owner: how many before it died holding the lock. The file's size keeps the tally."""
+    with suppress(OSError):
+        deaths = path.stat().st_size
+        os.truncate(path, deaths + 1)
+        return deaths
+    return 0
+
+
+def forget_deaths(path: Path) -> None:
+    with suppress(OSError):
+        os.truncate(path, 1)

@@ -1,14 +1,14 @@
 """Reading a store from Python, live or finished."""
 
 import json
+import sys
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
-from notes_hpc.results import record
+from notes_hpc.results import locks, record
 from notes_hpc.results.store import Shelf, Store
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ type Attributes = dict[str, Any]
 
 _COLUMNS = ["run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"]
 _LAST_COLUMNS = ["stop_reason", "error"]
+RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives"}
 # A run moves from checkpoints to one of the others, so reading in this order never misses it.
 _SHELVES: tuple[Shelf, ...] = ("checkpoints", "failures", "runs")
 
@@ -25,22 +26,25 @@ _SHELVES: tuple[Shelf, ...] = ("checkpoints", "failures", "runs")
 def read_runs(store: Store, only: Collection[str] | None = None) -> dict[str, Attributes]:
     """The attributes of each run that has stored anything."""
     found: dict[str, Attributes] = {}
+    shared: dict[str, Any] = {}
     for shelf in _SHELVES:
         for key in store.keys(shelf) if only is None else store.keys(shelf).intersection(only):
-            with suppress(FileNotFoundError):  # it has just finished
-                attributes = record.read_attributes(store.path(shelf, key))
-                if "row" in attributes:  # training keeps its checkpoints here too
-                    found[key] = attributes
-    for key in store.held_locks() & found.keys():
-        if found[key]["row"]["status"] == "stopped":
-            found[key]["row"]["status"] = "running"
+            with locks.unless_removed():  # it has just finished
+                run = record.read_attributes(store.path(shelf, key))
+                if "row" in run:  # training keeps its checkpoints here too
+                    # Seeds repeat most of a record, which would cost gigabytes in a large sweep.
+                    row = {sys.intern(name): value for name, value in run.pop("row").items()}
+                    found[key] = shared.setdefault(repr(run), run) | {"row": row}
+    for key, run in found.items():
+        if run["row"]["status"] == "stopped" and locks.is_held(store.lock_path(key)):
+            run["row"]["status"] = "running"
     return found
 
 
 def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     import pandas as pd
 
-    runs = list(runs)
+    runs = sorted(runs, key=lambda run: run["row"]["run"])  # fixes the order of the columns
     rows = pd.DataFrame([run["row"] for run in runs])
     metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
     rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype({"objective": float})

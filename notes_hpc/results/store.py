@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ FORMAT_VERSION = 1
 STALL_MARKER_VARIABLE = "NOTES_HPC_STALL_MARKER"
 
 _MARKER = "notes-hpc-store.json"
+_RECORD_NAME = re.compile(rf"([0-9a-f]+(?:-\d+)?){re.escape(record.SUFFIX)}")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 type Shelf = Literal["runs", "failures", "checkpoints", "datasets"]
@@ -90,10 +92,9 @@ class Store:
             if not path.name.startswith("stop-"):
                 with self.claim(path.name):
                     pass
-        alone = not self.held_locks()
         for path in self.root.glob("scratch/*"):
             with suppress(OSError):
-                if time.time() - path.stat().st_mtime > (60 if alone else _ABANDONED_AFTER_SECONDS):
+                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     (rmtree if path.is_dir() else os.unlink)(path)
 
     def write(self, path: Path, content: bytes, temporary: Path | None = None) -> None:
@@ -121,8 +122,8 @@ class Store:
             names = os.listdir(self.root / shelf)  # noqa: PTH208 - several times faster than iterdir
         except FileNotFoundError:
             return set()
-        # Hidden names are other programs' litter, such as the ._ files of macOS.
-        return {n.removesuffix(record.SUFFIX) for n in names if n.endswith(record.SUFFIX) and n[0] != "."}
+        # Anything else is litter, such as "x copy.zarr.zip" or the ._ files of macOS.
+        return {match[1] for match in map(_RECORD_NAME.fullmatch, names) if match}
 
     def save(self, shelf: Shelf, key: str, attributes: dict[str, Any], arrays: NamedArrays) -> None:
         self.write(self.path(shelf, key), record.encode(attributes, arrays))
@@ -130,10 +131,9 @@ class Store:
             Path(marker).unlink(missing_ok=True)
 
     def load(self, shelf: Shelf, key: str) -> NamedArrays | None:
-        try:
+        with locks.unless_removed():
             return record.read_arrays(self.path(shelf, key))
-        except FileNotFoundError:
-            return None
+        return None
 
     def remove(self, shelf: Shelf, key: str) -> None:
         with self.writing():
@@ -161,6 +161,17 @@ class Store:
         with self.writing():
             self.lock_path(key).parent.mkdir(exist_ok=True)
             return locks.releasing(locks.acquire(self.lock_path(key)))
+
+    @contextmanager
+    def in_turn(self, key: str, while_waiting: Callable[[], None]) -> Iterator[None]:
+        """Hold `key` for the block, once no other process has it."""
+        while True:
+            with self.claim(key) as claimed:
+                if claimed:
+                    yield
+                    return
+            while_waiting()
+            time.sleep(0.5)
 
     def held_locks(self) -> set[str]:
         return {path.name for path in self.root.glob("locks/*") if locks.is_held(path)}

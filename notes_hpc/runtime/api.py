@@ -10,7 +10,8 @@ from notes_hpc.job.plan import Run, recipes_of
 from notes_hpc.results.gather import gather
 from notes_hpc.results.reader import Results, open_results
 from notes_hpc.runtime import stages, stop
-from notes_hpc.runtime.driver import Driver, Grain
+from notes_hpc.runtime.choices import ExecutorName, Grain
+from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import Executor, one_thread
 from notes_hpc.runtime.forecast import forecast
 from notes_hpc.runtime.launch import Launch
@@ -24,7 +25,7 @@ def run(
     job: str | Path,
     out: str | Path | None = None,
     *,
-    executor: Literal["auto", "serial", "ray", "mpi"] = "auto",
+    executor: ExecutorName = "auto",
     workers: int | None = None,
     grain: Grain = "auto",
     overrides: dict[str, Any] | None = None,
@@ -59,7 +60,8 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
             raise InputError("the job makes no decoder: give it [dataset] or [training], and no [decoder]")
         models = work.untrained(recipes) if last_stage != "dataset" else []
         datasets = work.ungenerated(recipes if last_stage == "dataset" else models)
-        launch.check(runs, world)
+        launch.check_ranks(runs, world)
+        launch.check(runs)
         if models:
             require_extra("train", "torch")
 
@@ -71,12 +73,19 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
         expected = forecast(work, runs, models, datasets)
         parallel_seconds = expected.dataset_seconds + expected.search_seconds
         executor = executor or stack.enter_context(launch.workers_without_mpi(runs, parallel_seconds))
-        for dataset in datasets:
-            stages.make_dataset(work, dataset, executor)
-        for model in models:
-            stages.make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
-        if last_stage == "runs":
+        with work.present(executor.workers):
+            for dataset in datasets:
+                stages.make_dataset(work, dataset, executor)
+            for model in models:
+                stages.make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
+            if last_stage != "runs":
+                return work
             _search(work, runs, executor, launch.grain)
+
+        stack.close()  # the workers need not wait for this
+        if not work.unfinished(work.all_runs):  # of drivers that share a job, the last to end does it
+            gather(work.store, stop.pause)
+            work.store.tidy()
         return work
 
 
@@ -86,6 +95,3 @@ def _search(work: Work, runs: list[Run], executor: Executor, grain: Grain) -> No
         with showing("runs", len(work.runs)) as progress:
             progress.skip(len(work.runs) - len(runs))
             Driver(work, executor, grain, progress).drive(runs)
-    if not work.unfinished(work.all_runs):  # of drivers that share a job, the last to end does this
-        gather(work.store)
-        work.store.tidy()

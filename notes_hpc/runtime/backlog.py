@@ -21,7 +21,7 @@ def group_by_cost(runs: Iterable[Run]) -> list[list[Run]]:
 
 def run_seconds(case: Case, costs: SolveCosts) -> float:
     """Core-seconds, as measured where they have been."""
-    return case.search.solves * costs.seconds(case.cost_class, case.cost.seconds * case.cost.ranks)
+    return case.search.solves * costs.seconds(case.cost_class, case.cost.core_seconds)
 
 
 class Backlog:

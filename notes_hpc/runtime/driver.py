@@ -7,21 +7,19 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Literal
 
 from notes_hpc.errors import RunError
-from notes_hpc.job.plan import Run, stem_and_solves
+from notes_hpc.job.plan import Run
 from notes_hpc.results import locks
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.backlog import Backlog
+from notes_hpc.runtime.choices import Grain
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
 from notes_hpc.runtime.one_run import Report, RunOrder
 from notes_hpc.runtime.progress import Progress, say
 from notes_hpc.runtime.scheduler import Activity, Scheduler
 from notes_hpc.runtime.scoring import ScatteredScorer
 from notes_hpc.runtime.work import Work
-
-type Grain = Literal["auto", "population", "run"]
 
 _RECLAIM_SECONDS = 1.0
 
@@ -34,17 +32,14 @@ class Driver:
         self._stop_path = work.store.lock_path(f"stop-{uuid.uuid4().hex}")
         self._claimed_elsewhere: deque[tuple[float, Run]] = deque()
         self._in_flight = self._scattered = 0
-        # Sorted by budget, so that the longest history of each stem wins.
-        finished = sorted(work.store.keys("runs"), key=lambda run_id: stem_and_solves(run_id)[1])
-        self._siblings = {stem_and_solves(run_id)[0]: run_id for run_id in finished}
 
     def drive(self, runs: list[Run]) -> None:
+        self._siblings = self._work.siblings(runs)
         try:
             for ranks in sorted({run.case.cost.ranks for run in runs}, reverse=True):
                 self._executor.regroup(ranks)
                 self._backlog = Backlog((run for run in runs if run.case.cost.ranks == ranks), self._costs)
-                with self._work.present(self._executor.workers * ranks):
-                    self._scheduler.run(self._activities())
+                self._scheduler.run(self._activities())
         finally:
             self._stop_path.unlink(missing_ok=True)
 
@@ -64,9 +59,9 @@ class Driver:
                 yield None
 
     def _start(self, run: Run) -> None:
-        sibling = self._siblings.get(stem_and_solves(run.id)[0])
+        siblings = self._siblings.get(run.id, [])
         order = RunOrder(
-            run, self._work.store, self._work.model_path(run.case.model), self._stop_path, sibling
+            run, self._work.store, self._work.model_path(run.case.model), self._stop_path, siblings
         )
         self._in_flight += 1
         if locks.is_held(self._work.store.lock_path(run.id)):
@@ -92,7 +87,9 @@ class Driver:
 
     def _scatter(self, order: RunOrder) -> Report:
         self._scattered += 1
-        report = order.perform(ScatteredScorer(order.scene, self._scheduler, self._fair_share))
+        report = order.perform(
+            lambda scene: ScatteredScorer(scene, self._scheduler, self._fair_share), stop.requested
+        )
         self._scattered -= 1
         return report
 

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import Run, cases_of
 from notes_hpc.runtime import resources, stop
+from notes_hpc.runtime.choices import ExecutorName, Grain
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
 from notes_hpc.runtime.executors.ray_cluster import ray_cluster
 from notes_hpc.runtime.progress import say
@@ -26,16 +27,16 @@ _TASK_COUNT_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TAS
 class Launch(Settings):
     """How to run a job. None of it can change a result."""
 
-    executor: Literal["auto", "serial", "ray", "mpi"] = "auto"
+    executor: ExecutorName = "auto"
     workers: PositiveInt | None = None
-    grain: Literal["auto", "population", "run"] = "auto"
+    grain: Grain = "auto"
     ray_address: str | None = None
     retry_failed: bool = False
 
     def mpi_world(self) -> "Intracomm | None":
         """The world, if this process is one of several ranks that should work together."""
         tasks = next((int(os.environ[name]) for name in _TASK_COUNT_VARIABLES if name in os.environ), 1)
-        if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1)):
+        if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1 and not self.ray_address)):
             return None
         require_extra("mpi", "mpi4py")
         from mpi4py.MPI import COMM_WORLD
@@ -46,13 +47,20 @@ class Launch(Settings):
                 f"{tasks} tasks were launched, but MPI sees a world of {COMM_WORLD.size}:"
                 " launch with this MPI library's own mpiexec, or give srun its --mpi plugin"
             )
+        if COMM_WORLD.size == 1:
+            say("MPI has one rank, so the driver works alone: start it with mpiexec for more")
         return COMM_WORLD if COMM_WORLD.size > 1 else None
 
-    def check(self, runs: list[Run], world: "Intracomm | None") -> None:
-        if self.ray_address and (world or self.executor not in ("auto", "ray")):
+    def check(self, runs: list[Run]) -> None:
+        if self.ray_address and self.executor not in ("auto", "ray"):
             raise InputError("a Ray address needs the Ray executor")
         if self.executor == "serial" and (self.workers or 1) > 1:
             raise InputError(f"the serial executor has one worker, not {self.workers}")
+        if runs and not self.ray_address:
+            largest = max(cases_of(runs), key=resources.memory_bytes_per_rank)
+            resources.require_memory(largest, resources.local_memory_bytes(), "this machine")
+
+    def check_ranks(self, runs: list[Run], world: "Intracomm | None") -> None:
         worker_ranks = world.size - 1 if world else 1
         if (world or self.executor == "mpi") and (self.workers or 1) > worker_ranks:
             raise InputError(
@@ -64,17 +72,13 @@ class Launch(Settings):
                     f"a solve shared by {ranks} ranks needs {ranks} MPI workers and their driver:"
                     f" launch with mpiexec -n {ranks + 1} or more"
                 )
-        if runs and not self.ray_address:
-            largest = max(cases_of(runs), key=resources.memory_bytes_per_rank)
-            resources.require_memory(largest, resources.local_memory_bytes(), "this machine")
 
     @contextmanager
     def workers_without_mpi(self, runs: list[Run], core_seconds: float) -> Iterator[Executor]:
         nodes = resources.allocated_cpus()
         is_local = not self.ray_address and len(nodes) <= 1
-        workers = self.workers
+        workers, each_bytes = self.workers, _memory_bytes(runs)
         if is_local:
-            each_bytes = _memory_bytes(runs)
             that_fit = max(1, resources.local_memory_bytes() // each_bytes)
             if workers and workers > that_fit and each_bytes > 2 * resources.PROCESS_BYTES:
                 say(f"only {that_fit} of {workers} workers fit in memory, at {gigabytes(each_bytes)} each")
@@ -85,7 +89,7 @@ class Launch(Settings):
         if not (core_seconds and (uses_ray or self.ray_address)):
             yield SerialExecutor()
             return
-        with ray_cluster(workers or 0, self.ray_address) as cpus:
+        with ray_cluster(workers or 0, self.ray_address, each_bytes) as cpus:
             from notes_hpc.runtime.executors.ray_actors import RayExecutor
 
             stop.reclaim_signals()

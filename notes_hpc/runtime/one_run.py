@@ -2,8 +2,9 @@
 
 import platform
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,7 +14,10 @@ import numpy as np
 from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import Interrupted, RunError, StorageError
 from notes_hpc.job.plan import Run
-from notes_hpc.results.store import Store
+from notes_hpc.results import locks
+from notes_hpc.results.reader import RESERVED_NAMES
+from notes_hpc.results.store import Shelf, Store
+from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import as_run_error
 from notes_hpc.runtime.scoring import Scene, load_decoder
 from notes_hpc.runtime.stop import StopFile
@@ -22,6 +26,9 @@ from notes_hpc.search.methods import METHODS
 from notes_hpc.search.scorer import Scorer
 
 _PACKAGES = {"notes-hpc", "cma", "meent", "numba", "numpy", "petsc4py", "scipy", "zarr"}
+# A run that keeps ending its process, as by running out of memory, then solves in a child and fails alone.
+_DEATHS_BEFORE_ISOLATION = 2
+_UNLIMITED_SECONDS = 1e8
 
 
 class Report(NamedTuple):
@@ -53,17 +60,13 @@ class RunOrder:
     store: Store
     model_path: Path
     stop_path: Path
-    sibling: str | None  # a finished run that took the same steps on another budget
-
-    @property
-    def scene(self) -> Scene:
-        return Scene(self.run.case.problem, self.model_path, self.run.case.runtime.solve_timeout_seconds)
+    siblings: list[tuple[Shelf, str]]  # stored runs that took the same steps on other budgets
 
     def __call__(self, communicator: object) -> Report:
         """As a task: the worker owns the run and writes it."""
-        return self.perform(None)
+        return self.perform(Scene.scorer, StopFile(self.stop_path).requested)
 
-    def perform(self, scorer: Scorer | None) -> Report:
+    def perform(self, make_scorer: Callable[[Scene], Scorer], must_stop: Callable[[], bool]) -> Report:
         with self.store.claim(self.run.id) as claimed:
             if self.store.path("runs", self.run.id).exists():
                 return Report("done")
@@ -71,9 +74,11 @@ class RunOrder:
                 return Report("failed", error="it failed under another driver")
             if not claimed:
                 return Report("claimed elsewhere")
-            return _Attempt(self, scorer).complete()
+            return _Attempt(self, make_scorer, must_stop).complete()
 
     def fail(self, error: RunError, history: NamedArrays | None = None) -> Report:
+        if stop.requested():  # Slurm signals every process of a job, so the run is not to blame
+            raise Interrupted
         attributes = self.attributes("failed", history, error=str(error))
         self.store.save(
             "failures", self.run.id, attributes | {"traceback": getattr(error, "__notes__", [])}, {}
@@ -106,17 +111,19 @@ class RunOrder:
 
 
 class _Attempt:
-    def __init__(self, order: RunOrder, scorer: Scorer | None) -> None:
+    def __init__(
+        self, order: RunOrder, make_scorer: Callable[[Scene], Scorer], must_stop: Callable[[], bool]
+    ) -> None:
         self._order, self._store, self._id, self._case = order, order.store, order.run.id, order.run.case
-        self._scorer = scorer
-        self._stop_file = StopFile(order.stop_path)
+        self._make_scorer, self._must_stop = make_scorer, must_stop
+        self._is_suspect = locks.count_deaths(self._store.lock_path(self._id)) >= _DEATHS_BEFORE_ISOLATION
         self._checkpoints = Periodically(self._case.runtime.checkpoint_seconds)
         stored = [
             self._store.load("checkpoints", self._id),
-            self._store.load("runs", order.sibling) if order.sibling else None,
+            *(self._store.load(*other) for other in order.siblings),
         ]
         self._evaluator = Evaluator(
-            lambda latents: self._get_scorer().score(latents),
+            lambda latents: self._scorer.score(latents),
             latent_size=load_decoder(order.model_path).latent_size,
             budget=self._case.search.solves,
             maximise=self._case.problem.maximise,
@@ -125,9 +132,12 @@ class _Attempt:
         )
         self._saved_solves = self._evaluator.solves
 
-    def _get_scorer(self) -> Scorer:
-        self._scorer = self._scorer or self._order.scene.scorer()
-        return self._scorer
+    @cached_property
+    def _scorer(self) -> Scorer:
+        limit_seconds = self._case.runtime.solve_timeout_seconds or (
+            _UNLIMITED_SECONDS if self._is_suspect else None
+        )
+        return self._make_scorer(Scene(self._case.problem, self._order.model_path, limit_seconds))
 
     def complete(self) -> Report:
         try:
@@ -149,7 +159,11 @@ class _Attempt:
         search = METHODS[self._case.search.method].search
         reason = search(self._evaluator, self._case.search, np.random.default_rng(self._order.run.seed))
         latent, objective = self._evaluator.best()
-        final, history = self._get_scorer().finish(latent, objective), self._evaluator.history()
+        final, history = self._scorer.finish(latent, objective), self._evaluator.history()
+        if taken := RESERVED_NAMES & final.metrics.keys():
+            raise RunError(
+                f"the problem's metric {min(taken)!r} has the name of one of the store's own columns"
+            )
         history["seconds"][-1] += final.seconds
         columns = final.metrics | {"objective": objective, "stop_reason": reason}
         attributes = self._order.attributes("done", history, **columns)
@@ -158,7 +172,7 @@ class _Attempt:
         return Report("done", attributes["row"]["solves"], attributes["row"]["seconds"])
 
     def _pause(self) -> None:
-        if self._stop_file.requested():
+        if self._must_stop():
             raise Interrupted
         if self._checkpoints.due():
             self._checkpoint()
@@ -168,6 +182,7 @@ class _Attempt:
             history = self._evaluator.history()
             self._store.save("checkpoints", self._id, self._order.attributes("stopped", history), history)
             self._saved_solves = self._evaluator.solves
+            locks.forget_deaths(self._store.lock_path(self._id))
 
 
 @cache

@@ -1,8 +1,7 @@
 """The stages ahead of a search: a dataset on the workers, then a decoder in the driver."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 from notes_hpc.arrays import NamedArrays
@@ -14,23 +13,9 @@ from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import Executor
 from notes_hpc.runtime.one_run import Periodically
-from notes_hpc.runtime.progress import Progress, showing
+from notes_hpc.runtime.progress import showing
 from notes_hpc.runtime.scheduler import Scheduler
 from notes_hpc.runtime.work import Work
-
-
-@contextmanager
-def _in_turn(store: Store, key: str, progress: Progress) -> Iterator[None]:
-    """Wait for any other driver that is making the same thing."""
-    while True:
-        with store.claim(key) as claimed:
-            if claimed:
-                yield
-                return
-        if stop.requested():
-            raise Interrupted
-        progress.tick()
-        time.sleep(0.5)
 
 
 def _generate(recipe: DatasetRecipe, batch: int, communicator: object) -> tuple[Samples, float]:
@@ -46,7 +31,7 @@ def make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
         store.save("datasets", dataset.batch_key(batch), {"seconds": seconds}, samples.arrays())
         progress.advance()
 
-    with showing("dataset batches", len(batches)) as progress, _in_turn(store, dataset.series, progress):
+    with showing("dataset batches", len(batches)) as progress, store.in_turn(dataset.series, stop.pause):
         missing = work.missing_batches(dataset)
         progress.skip(len(batches) - len(missing))
         scheduler = Scheduler(executor, progress.tick)
@@ -73,7 +58,7 @@ def make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> N
         if stop.requested():
             raise Interrupted
 
-    with showing("training steps", model.training.steps) as progress, _in_turn(store, model.key, progress):
+    with showing("training steps", model.training.steps) as progress, store.in_turn(model.key, stop.pause):
         if not store.model_path(model.key).exists():
             checkpoints = Periodically(checkpoint_seconds)
             samples = Samples.from_arrays(record.read_arrays(store.path("datasets", model.dataset.key)))

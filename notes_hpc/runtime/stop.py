@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from notes_hpc.errors import Interrupted
+
 EXIT_STATUS = 75  # EX_TEMPFAIL: run the same command again
 
 _requested = False
@@ -19,6 +21,12 @@ def request() -> None:
 
 def requested() -> bool:
     return _requested
+
+
+def pause() -> None:
+    """A safe point for work that has nothing to save."""
+    if _requested:
+        raise Interrupted
 
 
 def _handle(number: int, _: object) -> None:
@@ -53,7 +61,7 @@ def reclaim_signals() -> None:
 class StopFile:
     """Carries a driver's request to workers that own whole runs, which signals may not reach."""
 
-    _SECONDS_BETWEEN_LOOKS = 1.0  # spares a parallel file system's metadata server
+    _SECONDS_BETWEEN_LOOKS = 2.0  # spares a parallel file system's metadata server
 
     def __init__(self, path: Path) -> None:
         self._path, self._next_look = path, time.monotonic() + self._SECONDS_BETWEEN_LOOKS

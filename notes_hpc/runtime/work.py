@@ -11,10 +11,10 @@ from typing import Any
 from notes_hpc.errors import InputError
 from notes_hpc.job.file import load_job
 from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe
-from notes_hpc.job.plan import Run, plan_runs
+from notes_hpc.job.plan import Run, plan_runs, stem_of
 from notes_hpc.results import record
 from notes_hpc.results.status import DRIVER_LOCK_PREFIX, SolveCosts
-from notes_hpc.results.store import Store
+from notes_hpc.results.store import Shelf, Store
 from notes_hpc.runtime.backlog import group_by_cost
 from notes_hpc.settings import digest, read_file
 
@@ -57,6 +57,19 @@ class Work:
     def forget_failures(self) -> None:
         for run_id in self.failed():
             self.store.remove("failures", run_id)
+
+    def siblings(self, runs: list[Run]) -> dict[str, list[tuple[Shelf, str]]]:
+        """For each run that has any, the stored runs that differ from it only in their budget."""
+        stored: dict[str, list[tuple[Shelf, str]]] = {}
+        shelves: tuple[Shelf, ...] = ("runs", "checkpoints")
+        for shelf in shelves:
+            for key in self.store.keys(shelf):
+                stored.setdefault(stem_of(key), []).append((shelf, key))
+        kin = (
+            (run.id, [other for other in stored.get(stem_of(run.id), []) if other[1] != run.id])
+            for run in runs
+        )
+        return {run_id: others for run_id, others in kin if others}
 
     def untrained(self, recipes: list[ModelRecipe]) -> list[ModelRecipe]:
         return [recipe for recipe in recipes if not self.store.model_path(recipe.key).exists()]
@@ -111,7 +124,7 @@ class Work:
         groups = [
             {
                 "cost_class": (case := group[0].case).cost_class,
-                "forecast_seconds": case.cost.seconds * case.cost.ranks,
+                "forecast_seconds": case.cost.core_seconds,
                 "solves": case.search.solves,
                 "ids": [run.id for run in group],
             }

@@ -54,6 +54,7 @@ def test_set_replaces_the_sweep_over_its_key(plan):
     assert [run.seed for run in plan(job, "seed=9")] == [9, 9]
     assert [run.seed for run in plan(job, "sweep.seed=[4]")] == [4, 4]
     assert [run.seed for run in plan(job, "sweep.seed.count=2")] == [0, 1, 0, 1]
+    assert [run.seed for run in plan(job, "sweep.seed.start=7", "sweep.seed.count=1")] == [7, 7]
     assert plan(job, "problem.material=silicon")[0].case.problem.material == "silicon"
 
 
@@ -81,6 +82,24 @@ def test_ids_follow_the_contents_of_input_files(plan, tmp_path):
     assert after.case.problem.shape == (16,)
 
 
+READS_A_FILE = """
+from notes_hpc.settings import locate_file
+class Reader(Match):
+    def model_post_init(self, context):
+        locate_file("target.txt")
+"""
+
+
+def test_ids_follow_the_files_that_a_users_problem_reads(plan, tmp_path):
+    with (tmp_path / "standin.py").open("a") as module:
+        module.write(READS_A_FILE)
+    found = []
+    for content in ("1", "2", "1"):
+        (tmp_path / "target.txt").write_text(content)
+        found += ids(plan(STAND_IN, "problem.kind=standin:Reader"))
+    assert found[0] == found[2] != found[1]
+
+
 def test_a_sweep_over_conditions_shares_one_decoder(plan):
     runs = plan(GRATING + '[dataset]\n[sweep]\n"problem.angle_deg" = [40, 50]\n"training.seed" = [0, 1]')
     assert len({run.case.model.key for run in runs}) == 2
@@ -94,6 +113,8 @@ def test_a_sweep_over_conditions_shares_one_decoder(plan):
         ("[serach]\nsolves = 5", "did you mean 'search'"),
         ("[search]\nmethod = 'note'", "did you mean 'notes'"),
         ("[search]\nsolves = 0", "solves = 0"),
+        ("[search]\nsolves = true", "must be a number"),
+        ("[decoder]\nmodel = '~nobody-at-all/x'", "nobody-at-all"),
         ("[decoder]\nmodel = 'absent.safetensors'", "absent.safetensors"),
         ("[decoder]\nmodel = 'job.toml'", "job.toml"),
         ("[decoder]\nmodel = 'shipped:metagrating'\n[training]\nsteps = 5", "not both"),

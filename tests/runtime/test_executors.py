@@ -1,7 +1,7 @@
 """A result depends on its settings and seed alone, wherever and in however many pieces it ran."""
 
 import pytest
-from harness import STAND_IN, cli, fingerprint, finish, lines_of, mpiexec, start, wait_until
+from harness import SHARED_SOLVES, STAND_IN, cli, fingerprint, finish, lines_of, mpiexec, start, wait_until
 
 from notes_hpc import open_results, run
 
@@ -24,6 +24,16 @@ def test_results_are_identical(real_job, real_results, out, executor, processes,
     launcher = mpiexec(processes) if executor == "mpi" else ()
     cli("run", real_job, "--out", out, "--grain", grain, *options, launcher=launcher)
     assert fingerprint(out) == real_results
+
+
+def test_groups_of_ranks_share_petsc_solves_beside_lone_ranks(write_job, out, tmp_path):
+    job = write_job(SHARED_SOLVES)
+    cli("run", job, "--out", out, launcher=mpiexec(5))
+    cli("run", job, "--out", tmp_path / "fewer", launcher=mpiexec(3))
+    assert fingerprint(out) == fingerprint(tmp_path / "fewer")
+    results = open_results(out)
+    alone, shared = (results.history(run_id)["objectives"] for run_id in results.table()["run"])
+    assert shared == pytest.approx(alone, rel=1e-6)
 
 
 def test_two_drivers_on_the_same_runs_solve_each_once(write_job, out, tmp_path):

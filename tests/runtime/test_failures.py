@@ -1,4 +1,5 @@
 import resource
+import signal
 import subprocess
 
 import numpy as np
@@ -92,3 +93,12 @@ def test_a_full_disk_stops_the_job_and_harms_nothing(write_job, out, tmp_path):
     for folder in (out, tmp_path / "roomy"):
         run(job, folder, executor="serial")
     assert fingerprint(out) == fingerprint(tmp_path / "roomy")
+
+
+def test_a_run_that_keeps_killing_its_process_ends_up_failing_alone(faulty, out):
+    job, _ = faulty(["die"])
+    for status in (-signal.SIGKILL, -signal.SIGKILL, 1):
+        cli("run", job, "--out", out, "--executor", "serial", status=status)
+    errors = errors_by_fault(out)
+    assert errors[""] == ""
+    assert "died" in errors["die"]

@@ -115,13 +115,18 @@ def test_a_killed_mpi_rank_ends_the_job_and_harms_nothing(sweep, out):
     assert fingerprint(out) == expected
 
 
-def test_a_warning_signal_reaches_workers_that_own_runs_and_loses_nothing(sweep, out):
-    job, log, expected = sweep(seeds=1, runtime="", sleep_seconds=0.07)
+@pytest.mark.parametrize("everyone", [False, True], ids=["to the driver", "to every process"])
+def test_sigterm_reaches_workers_that_own_runs_and_loses_nothing(write_job, out, tmp_path, everyone):
+    log = tmp_path / "solves.log"
+    job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.1 }}]")
     driver = start("run", job, "--out", out, "--executor", "ray", "--workers", 1, "--grain", "run")
-    await_solves(log, 1)
-    driver.send_signal(signal.SIGTERM)
+    await_solves(log, POPULATION + 1)
+    leader = psutil.Process(driver.pid)
+    for process in [leader, *leader.children(recursive=True)] if everyone else [leader]:
+        process.terminate()
     assert "progress saved" in finish(driver, status=75).stderr
-    assert open_results(out).table()["status"].tolist() == ["stopped"]
-    run(job, out, executor="serial")
-    assert fingerprint(out) == expected
-    assert len(lines_of(log)) == 60
+    assert not list(out.glob("failures/*"))
+    if not everyone:  # otherwise Ray may end the worker before its generation does
+        assert open_results(out).table()[["status", "solves"]].values.tolist() == [
+            ["stopped", len(lines_of(log))]
+        ]

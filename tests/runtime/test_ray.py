@@ -12,7 +12,7 @@ from notes_hpc import run
 HOLD_A_CLUSTER = """
 import os, sys, ray
 from notes_hpc.runtime.executors.ray_cluster import ray_cluster
-with ray_cluster(1, None):
+with ray_cluster(1, None, 1):
     print(ray.get_runtime_context().gcs_address, os.environ["RAY_AUTH_TOKEN"], flush=True)
     sys.stdin.read()
 """

@@ -21,9 +21,10 @@ from unittest import mock
 
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.runtime.executors.base import environment
-from notes_hpc.runtime.resources import allocated_cpus
+from notes_hpc.runtime.resources import allocated_cpus, local_memory_bytes
 
 _OBJECT_STORE_BYTES = 2**29  # only final designs pass through it; the default reserves 30% of the node
+_JOIN_SECONDS = 120.0
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _NO_REPORTING = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -33,16 +34,16 @@ _NO_REPORTING = {
 
 
 @contextmanager
-def ray_cluster(workers: int, address: str | None) -> Iterator[int]:
+def ray_cluster(workers: int, address: str | None, worker_bytes: int) -> Iterator[int]:
     """Connect for the block, which is given the number of CPUs that workers may use."""
     if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the caller's own cluster
-        yield int(ray.cluster_resources().get("CPU", 1))
+        yield _cluster_cpus()
     elif address:
         with _existing(address) as cpus:
             yield cpus
     elif len(allocated_cpus()) > 1:
-        with _allocation():
-            yield sum(allocated_cpus())
+        with _allocation(worker_bytes):
+            yield _cluster_cpus()
     else:
         with _head(workers, None):
             yield workers
@@ -58,7 +59,7 @@ def _existing(address: str) -> Iterator[int]:
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
         try:
-            yield int(ray.cluster_resources().get("CPU", 1))
+            yield _cluster_cpus()
         finally:
             ray.shutdown()
 
@@ -104,7 +105,7 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
 
 
 @contextmanager
-def _allocation() -> Iterator[None]:
+def _allocation(worker_bytes: int) -> Iterator[None]:
     nodes = len(allocated_cpus())
     on_every_node = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--overlap"]
     on_every_node += [
@@ -116,19 +117,27 @@ def _allocation() -> Iterator[None]:
         "--wait=0",
     ]
     with _head(0, _address_towards(_last_node_address())) as (address, folder):
-        command = [*on_every_node, sys.executable, "-m", __name__, address, folder]
+        command = [*on_every_node, sys.executable, "-m", __name__, address, folder, str(worker_bytes)]
         # In its own process group, so that a signal to checkpoint does not end the workers first.
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
         ) as step:
-            _await_a_node(step)
+            _await_nodes(step, nodes)
             yield
 
 
-def _await_a_node(step: subprocess.Popen[bytes]) -> None:
+def _cluster_cpus() -> int:
     import ray
 
-    while "CPU" not in ray.cluster_resources():
+    return int(ray.cluster_resources().get("CPU", 1))
+
+
+def _await_nodes(step: subprocess.Popen[bytes], nodes: int) -> None:
+    """All of them, or as many as have come in good time. The head is listed too."""
+    import ray
+
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while len(ray.nodes()) <= (nodes if time.monotonic() < deadline else 1):
         if step.poll() is not None:
             raise RunError(f"Ray did not start on the allocation's nodes: srun ended with {step.returncode}")
         time.sleep(0.2)
@@ -146,7 +155,7 @@ def _address_towards(host: str) -> str:
         return str(probe.getsockname()[0])
 
 
-def _join(address: str, folder: str) -> None:
+def _join(address: str, folder: str, worker_bytes: str) -> None:
     """What `ray start` does, which itself refuses to run with the address look-up switched off."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -155,10 +164,10 @@ def _join(address: str, folder: str) -> None:
     parameters = RayParams(
         gcs_address=address,
         node_ip_address=_address_towards(address.rpartition(":")[0]),
-        num_cpus=allocated_cpus()[index],
+        num_cpus=min(allocated_cpus()[index], max(1, local_memory_bytes() // int(worker_bytes))),
         num_gpus=0,
         object_store_memory=_OBJECT_STORE_BYTES,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         # Nodes that share /tmp would race for the default names.
         raylet_socket_name=f"{folder}/raylet-{index}",
         plasma_store_socket_name=f"{folder}/plasma-{index}",

@@ -40,7 +40,8 @@ def _resources(case: Case, core_seconds: float, site: Site, workers: int | None)
             n for n in range(1, population + 1) if population % n == 0 and n * ranks <= site.max_workers
         ]
         workers = max(site.workers // ranks, next((n for n in counts if n >= wanted), max(counts, default=1)))
-    return Resources(workers, ranks, 2 ** math.ceil(math.log2(memory_bytes / 2**20)))
+    memory_mb = min(1024 * math.ceil(memory_bytes / 2**30), 1e9 * (site.node_memory_gb or math.inf) / 2**20)
+    return Resources(workers, ranks, int(memory_mb))
 
 
 def _task_seconds(site: Site) -> float:

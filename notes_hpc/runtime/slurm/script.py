@@ -1,6 +1,7 @@
 """The text of an sbatch script."""
 
 import math
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ def batch_script(
     # Twice the forecast: a job that still overruns requeues itself.
     minutes = min(site.max_minutes, math.ceil((2 * seconds + site.warning_seconds) / 60) + _START_UP_MINUTES)
     throttle = f"%{site.max_running_tasks}" if site.max_running_tasks else ""
+    # sbatch refuses two kinds of memory request at once.
+    asks_for_memory = any(re.match("--mem(=|-per-)", option) for option in (*site.options, *options))
     directives = {
         "job-name": name,
         "partition": site.partition,
@@ -35,7 +38,7 @@ def batch_script(
         "qos": site.qos,
         "array": array_size and f"0-{array_size - 1}{throttle}",
         "ntasks": resources.processes,
-        "mem-per-cpu": f"{resources.memory_mb}M",
+        "mem-per-cpu": None if asks_for_memory else f"{resources.memory_mb}M",
         "time": minutes,
         "signal": f"B:USR1@{site.warning_seconds}",
         "output": "%A_%a.log" if array_size else "%j.log",

@@ -5,13 +5,14 @@ import math
 import re
 import subprocess
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from notes_hpc.errors import InputError, require_extra
-from notes_hpc.results.gather import gather
 from notes_hpc.results.store import Store
+from notes_hpc.runtime import stop
 from notes_hpc.runtime.forecast import Forecast, forecast_runs
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.slurm.packing import Resources, pack
@@ -59,34 +60,33 @@ def _queued(store: Store) -> dict[str, str]:
     queued: dict[str, str] = {}
     read = cache(lambda name: json.loads(tasks[name].read_bytes()))
     listing = _slurm(
-        "squeue", "--all", "--noheader", "--array", f"--name={','.join(tasks)}", "--format=%F %K %j"
+        "squeue", "--all", "--noheader", "--array", f"--name={','.join(tasks)}", "--format=%F %K %T %j"
     )
-    for job_id, index, name in map(str.split, listing.splitlines()):
+    for job_id, index, state, name in map(str.split, listing.splitlines()):
+        if state == "COMPLETING":  # as after scancel
+            continue
         queued |= dict.fromkeys(read(name)[int(index) if index.isdigit() else 0], job_id)
     return queued
 
 
-def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> str:
-    """Gives what to tell the user."""
-    if launch.ray_address:
-        raise InputError("submit starts its own workers: use run to reach a Ray cluster by address")
+def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator[str]:
+    """Gives what to tell the user as it happens, since sbatch may accept one job and refuse the next."""
+    _, batches, _, summary = _plan(work, site, launch)  # any refusal comes before the first write
     if dry_run:
-        _, batches, _, summary = _plan(work, site, launch)
-        return "\n".join([*(batch.script for batch in batches), summary])
+        yield from (*(batch.script for batch in batches), summary)
+        return
 
-    _plan(work, site, launch)  # any refusal comes before the first write
     work.store.create()
-    with work.store.claim("submit") as claimed:
-        if not claimed:
-            raise InputError(f"another submit is at work on {work.store.root}: try again when it has ended")
+    with work.store.in_turn("submit", stop.pause):
         work.freeze()
         expected, batches, queued, summary = _plan(work, site, launch)
+        yield summary
         if launch.retry_failed:
             work.forget_failures()
-        lines = [summary, *(_queue(batch, work.store, queued) for batch in batches)]
-    if not work.unfinished(work.runs):
-        gather(work.store)
-    return "\n".join(lines if expected.runs else [summary, "nothing to submit"])
+        for batch in batches:
+            yield _queue(batch, work.store, queued)
+    if not expected.runs:
+        yield "nothing to submit"
 
 
 def _queue(batch: _Batch, store: Store, queued: dict[str, str]) -> str:
@@ -105,6 +105,8 @@ def _queue(batch: _Batch, store: Store, queued: dict[str, str]) -> str:
 def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch], dict[str, str], str]:
     queued = _queued(work.store)  # before the store is read, so that a run that ends meanwhile is seen in one
     unfinished = work.unfinished(work.runs, retry_failed=launch.retry_failed)
+    for run_id in work.failed():  # its task may still be running, but has passed it
+        queued.pop(run_id, None)
     expected = forecast_runs(work, [run for run in unfinished if run.id not in queued])
     if expected.models:
         require_extra("train", "torch")

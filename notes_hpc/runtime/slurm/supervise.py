@@ -1,18 +1,19 @@
 """The batch script's last process: it passes on Slurm's warning, and requeues a job that has work left."""
 
 import os
+import random
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, RunError
 from notes_hpc.results.store import STALL_MARKER_VARIABLE
 from notes_hpc.runtime.progress import say
 from notes_hpc.runtime.stop import EXIT_STATUS
 
-_FINAL_STATUSES = (0, 1, 2)  # done, done with failed runs, bad input
+_FINAL_STATUSES = (1, 2)  # failed runs, bad input
+_SCONTROL_ATTEMPTS = 6
 _SECONDS_AFTER_SIGTERM = 15.0  # Slurm's SIGKILL follows 30 s after it, by default
 
 
@@ -46,20 +47,31 @@ def supervise(command: list[str], max_stalled_requeues: int) -> int:
         time.sleep(0.1)
 
     status = child.returncode
-    if not (status == EXIT_STATUS or (received and status not in _FINAL_STATUSES)):
+    # Any other status is a stop or a kill. So is any failure after SIGTERM, whatever a launcher makes of it.
+    if status == 0 or (status in _FINAL_STATUSES and signal.SIGTERM not in received):
         marker.unlink(missing_ok=True)
-        return status if status >= 0 else 128 - status
+        return status
     if _may_requeue(job_id):
         say("requeueing")
         # An array's own id is also its last task's, and would requeue every task.
         task = os.environ.get("SLURM_ARRAY_TASK_ID")
         target = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}" if task else job_id
-        subprocess.run(["scontrol", "requeue", target], stdout=sys.stderr, check=False)
+        _scontrol("requeue", target)
     return EXIT_STATUS
+
+
+def _scontrol(*arguments: str) -> str:
+    """Patiently: a whole array reaches its limit at once, and may swamp the controller."""
+    for attempt in range(_SCONTROL_ATTEMPTS):
+        time.sleep(random.uniform(0, 3 * attempt))
+        result = subprocess.run(["scontrol", *arguments], capture_output=True, text=True, check=False)
+        if not result.returncode:
+            return result.stdout
+    raise RunError(f"scontrol {' '.join(arguments)} failed, so submit the job again: {result.stderr.strip()}")
 
 
 def _may_requeue(job_id: str) -> bool:
     """Not if the user has cancelled it, or if Slurm is pre-empting it by rules of its own."""
-    jobs = subprocess.check_output(["scontrol", "--oneliner", "show", "job", job_id], text=True).splitlines()
+    jobs = _scontrol("--oneliner", "show", "job", job_id).splitlines()
     fields = next(job for job in jobs if job.startswith(f"JobId={job_id} ")).split()
     return "JobState=RUNNING" in fields or "Reason=TimeLimit" in fields

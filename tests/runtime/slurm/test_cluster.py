@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import NOTES_HPC, ROOT, STAND_IN, fingerprint, lines_of, wait_until
+from harness import NOTES_HPC, ROOT, SHARED_SOLVES, STAND_IN, fingerprint, lines_of, wait_until
 
 from notes_hpc import open_results, run
 
@@ -69,6 +69,13 @@ def test_four_array_tasks_fill_one_store(slurm, real_job, real_results, out, tmp
     slurm.drain()
     assert fingerprint(out) == real_results, logs(tmp_path)
     assert (out / "results.zarr").is_dir()
+
+
+def test_a_petsc_solve_spans_both_nodes(slurm, write_job, out, tmp_path):
+    slurm.sbatch(tmp_path, "--ntasks=3", ROOT / "slurm/petsc.sbatch", write_job(SHARED_SOLVES), out)
+    slurm.drain()
+    alone, shared = open_results(out).table()["objective"]
+    assert shared == pytest.approx(alone, rel=1e-6), logs(tmp_path)
 
 
 def test_ray_spans_both_nodes(slurm, write_job, out, tmp_path):

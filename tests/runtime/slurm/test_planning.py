@@ -30,7 +30,7 @@ def test_runs_are_packed_evenly_into_one_array_for_each_class(write_job, out):
     )
     wide, shared, cheap = arrays
     assert (wide.resources.workers, wide.resources.processes, len(wide.tasks)) == (4, 5, 25)
-    assert (shared.resources.ranks, shared.resources.processes, shared.resources.memory_mb) == (4, 5, 8192)
+    assert (shared.resources.ranks, shared.resources.processes, shared.resources.memory_mb) == (4, 5, 6144)
     assert (cheap.resources.processes, len(cheap.tasks), cheap.seconds) == (1, 4, 3000)
     with pytest.raises(InputError, match=r"a node has 4\.0 GB"):
         pack(runs, SolveCosts(), Site(node_memory_gb=4), None)
@@ -40,8 +40,7 @@ def test_a_dry_run_prints_the_script_and_the_cost_and_keeps_text_as_text(write_j
     out = tmp_path / "it's $(here); é"
     job = write_job(STAND_IN + "[sweep]\nseed = { count = 30 }", name="my `job`\n#SBATCH.toml")
     site = Site(partition="short", modules=("mpi; false",))
-    printed = submit(Work(job, out, {"problem.forecast_seconds": 2.0}), site, Launch(), dry_run=True)
-    script, _, summary = printed.partition("\nstore:")
+    script, summary = submit(Work(job, out, {"problem.forecast_seconds": 2.0}), site, Launch(), dry_run=True)
     assert not out.exists()
     assert subprocess.run(["bash", "-n"], input=script, text=True, check=False).returncode == 0
     assert "#SBATCH --partition=short" in script
