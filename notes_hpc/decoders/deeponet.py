@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from notes_hpc.errors import InputError
 TILE_CELLS = 512
 KEPT_BASIS_BYTES = 512 * 2**20
 _TILES_PER_CHUNK = 64
+_LINEAR_STEEPNESS = 40.0  # logits for a unit of fill, so that a linear decoder's designs are as crisp
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,7 @@ class GridDecoder:
             raise InputError(f"rows must be a contiguous range, not {rows}")
         self._decoder, self._grid = decoder, shape
         self.shape = (max(end_row - first_row, 0), *shape[1:])
+        self._rows = rows
         self._tile_cells = min(TILE_CELLS, math.prod(shape))
         first_cell, cells = first_row * math.prod(shape[1:]), math.prod(self.shape)
         first_tile, lead = divmod(first_cell, self._tile_cells)
@@ -134,3 +137,36 @@ class GridDecoder:
             done += len(basis)
         flat = tiled.reshape(len(batch), done * self._tile_cells)
         return flat[:, self._own_cells].reshape(len(batch), *self.shape)
+
+    def latent_gradient(self, latent: ArrayLike, by_logits: Floats) -> Floats:
+        """These rows' part of one latent's gradient, from the gradient by the whole grid's logits."""
+        tiled = np.zeros((len(self._tiles), self._tile_cells, 1), np.float32)
+        tiled.reshape(-1)[self._own_cells] = by_logits[self._rows].ravel()
+        by_coefficients, done = np.zeros(self._decoder.record.settings["basis_size"]), 0
+        for basis in self._kept_basis or self._basis_chunks():
+            by_coefficients += (basis[:, 0] @ tiled[done : done + len(basis)]).sum(axis=(0, 2))
+            done += len(basis)
+        weights, beta = self._decoder.weights, self._decoder.beta
+        return network.branch_gradient(weights, np.asarray(latent, np.float32), beta * by_coefficients)
+
+    def linear_logits(self, latents: ArrayLike) -> Floats:
+        """The whole grid's logits from the principal components alone, interpolated to its resolution."""
+        mean = self._decoder.record.pca_mean.astype(np.float64)
+        fills = [mean + np.einsum("k,k...", one, self._components) for one in np.asarray(latents, np.float64)]
+        if mean.shape != self._grid:
+            from scipy.ndimage import zoom
+
+            mode = "grid-wrap" if self._decoder.periodic else "nearest"
+            factors = np.divide(self._grid, mean.shape)
+            fills = [zoom(one, factors, order=1, mode=mode, grid_mode=True) for one in fills]
+        return _LINEAR_STEEPNESS * (np.array(fills) - 0.5)
+
+    @cached_property
+    def latent_spreads(self) -> Floats:
+        """The standard deviation of each raw principal score, which is the unit of its latent."""
+        components = self._decoder.record.pca_components
+        return np.array([np.sqrt(np.square(one, dtype=np.float64).sum()) for one in components])
+
+    @cached_property
+    def _components(self) -> Floats:
+        return self._decoder.record.pca_components.astype(np.float64)

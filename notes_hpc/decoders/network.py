@@ -35,6 +35,19 @@ def branch[Array: (Singles, Tensor)](weights: Mapping[str, Array], latents: Arra
     return _perceptron(weights, "branch", latents)
 
 
+def branch_gradient(weights: Mapping[str, Singles], latent: Singles, by_coefficients: Floats) -> Floats:
+    """Carry one design's gradient back through `branch`."""
+    layers = range(sum(name.startswith("branch.") for name in weights) // 2)
+    values, passed = latent, [np.ones(len(latent), bool)]
+    for layer in layers[:-1]:
+        values = _relu(values @ weights[f"branch.{layer}.weight"] + weights[f"branch.{layer}.bias"])
+        passed.append(values > 0)
+    gradient = by_coefficients
+    for layer in reversed(layers):
+        gradient = passed[layer] * (weights[f"branch.{layer}.weight"] @ gradient)
+    return gradient
+
+
 def trunk[Array: (Singles, Tensor)](weights: Mapping[str, Array], features: Array) -> Array:
     """(cells, features) -> the (basis_size, cells) basis. Its last layer is activated, as in DeepXDE."""
     basis: Array = _relu(_perceptron(weights, "trunk", features)).T

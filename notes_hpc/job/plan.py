@@ -43,7 +43,7 @@ class Case:
     kind: Kind
     problem: Problem
     search: SearchSettings
-    model: Model
+    model: Model | None
     runtime: RuntimeSettings
 
     @cached_property
@@ -54,7 +54,7 @@ class Case:
             {
                 "problem": [self.kind.key, self.problem.revision, self.problem.identity()],
                 "search": [method.revision, search],
-                "decoder": self.model.key,
+                "decoder": self.model.key if self.model else None,
             }
         )
 
@@ -76,7 +76,8 @@ class Case:
         }
         if self.kind.source_digest:
             origin["problem.source_digest"] = self.kind.source_digest
-        return origin | self.problem.labels("problem") | self.search.labels("search") | self.model.labels
+        settings = origin | self.problem.labels("problem") | self.search.labels("search")
+        return settings | (self.model.labels if self.model else {})
 
 
 class Run(NamedTuple):
@@ -109,7 +110,7 @@ def cases_of(runs: list[Run]) -> list[Case]:
 
 
 def recipes_of(runs: list[Run]) -> list[ModelRecipe]:
-    models = {run.case.model.key: run.case.model for run in runs}
+    models = {run.case.model.key: run.case.model for run in runs if run.case.model}
     return [model for model in models.values() if isinstance(model, ModelRecipe)]
 
 
@@ -137,9 +138,12 @@ class _Resolver:
         kind = self._once("problem", name, lambda: self._kind(name))
         table = tables.get("problem", {})
         kind, problem = self._once("problem", (name, table), lambda: self._problem(kind, table))
-        search = self._table(tables, "search", SearchSettings)
+        given = self._table(tables, "search", SearchSettings)
+        with within("search"):
+            search = given.suited_to(problem)
         runtime = self._table(tables, "runtime", RuntimeSettings)
-        return Case(kind, problem, search, self._model(tables, kind, problem), runtime)
+        model = self._model(tables, kind, problem) if METHODS[search.method].uses_decoder else None
+        return Case(kind, problem, search, model, runtime)
 
     def _problem(self, kind: Kind, table: dict[str, Any]) -> tuple[Kind, Problem]:
         if not kind.source_digest:  # ours put what their files come to in their identity

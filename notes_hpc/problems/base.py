@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Problem(Settings, ABC):
     objective_name: ClassVar[str] = "objective"
     revision: ClassVar[int] = 1  # raise it when results change, so that stored runs are not reused
     shipped_decoder: ClassVar[str | None] = None
+    thresholds: ClassVar[bool] = False  # `project` is a step, so gradients are those of a grey stand-in
+    why_no_uniform_start: ClassVar[str] = ""
 
     @property
     @abstractmethod
@@ -55,6 +58,24 @@ class Problem(Settings, ABC):
     @abstractmethod
     def evaluate(self, designs: ArrayLike) -> Floats:
         """The objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
+
+    def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
+        """The objective of each projected design, and its gradient by the (batch, *shape) logits."""
+        raise InputError(self.why_no_gradient())
+
+    def why_no_gradient(self) -> str:
+        """Empty if it has gradients."""
+        if type(self).evaluate_logits_with_gradient is Problem.evaluate_logits_with_gradient:
+            return f"{type(self).__name__} gives no gradient: define evaluate_logits_with_gradient"
+        return ""
+
+    def optimisers(self) -> Mapping[str, Optimiser]:
+        """Gradient methods that know this physics, the strongest first."""
+        return {}
+
+    def space(self, name: str) -> Space:
+        """A description of designs that `optimisers` ask for by name."""
+        raise NotImplementedError(f"{type(self).__name__} has no space {name!r}")
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         """Table columns for a run's final design. Raise `RunError` if its objective cannot be trusted."""

@@ -78,8 +78,9 @@ class Results:
         return record.read_arrays(self._finished(run_id), ["design"])["design"]
 
     def history(self, run_id: str) -> NamedArrays:
-        """The `latents`, `objectives` and `seconds` of every solve, in order."""
-        return record.read_arrays(self._finished(run_id), ["latents", "objectives", "seconds"])
+        """A row for each solve: `objectives`, `seconds`, `best_so_far`, and any `latents` and `relaxed`."""
+        arrays = record.read_arrays(self._finished(run_id))
+        return {name: arrays[name] for name in arrays if name not in ("design", "latent", "checksums")}
 
     def settings(self, run_id: str) -> dict[str, Any]:
         return dict(record.read_attributes(self._finished(run_id))["settings"])

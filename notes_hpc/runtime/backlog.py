@@ -51,4 +51,4 @@ class Backlog:
         tasks = min(case.search.population, math.ceil(2 * workers / like_runs), workers)
         generations = like_runs * case.search.solves / case.search.population
         driver_seconds = generations * (_DRIVER_SECONDS_PER_GENERATION + tasks * _DRIVER_SECONDS_PER_TASK)
-        return total_seconds / workers + driver_seconds < own_seconds
+        return case.search.population > 1 and total_seconds / workers + driver_seconds < own_seconds

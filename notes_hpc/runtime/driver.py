@@ -60,9 +60,8 @@ class Driver:
 
     def _start(self, run: Run) -> None:
         siblings = self._siblings.get(run.id, [])
-        order = RunOrder(
-            run, self._work.store, self._work.model_path(run.case.model), self._stop_path, siblings
-        )
+        model_path = self._work.model_path(run.case.model) if run.case.model else None
+        order = RunOrder(run, self._work.store, model_path, self._stop_path, siblings)
         self._in_flight += 1
         if locks.is_held(self._work.store.lock_path(run.id)):
             report = Report("claimed elsewhere")

@@ -21,7 +21,7 @@ from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import as_run_error
 from notes_hpc.runtime.scoring import Scene, load_decoder
 from notes_hpc.runtime.stop import StopFile
-from notes_hpc.search.evaluator import Evaluator
+from notes_hpc.search.evaluator import LATENT_SPACES, Evaluator
 from notes_hpc.search.methods import METHODS
 from notes_hpc.search.scorer import Scorer
 
@@ -58,7 +58,7 @@ class Periodically:
 class RunOrder:
     run: Run
     store: Store
-    model_path: Path
+    model_path: Path | None
     stop_path: Path
     siblings: list[tuple[Shelf, str]]  # stored runs that took the same steps on other budgets
 
@@ -123,10 +123,11 @@ class _Attempt:
             *(self._store.load(*other) for other in order.siblings),
         ]
         self._evaluator = Evaluator(
-            lambda latents: self._scorer.score(latents),
-            latent_size=load_decoder(order.model_path).latent_size,
+            lambda vectors, query: self._scorer.score(vectors, query),
+            latent_size=load_decoder(order.model_path).latent_size if order.model_path else 0,
             budget=self._case.search.solves,
             maximise=self._case.problem.maximise,
+            relaxed_gradients=self._case.problem.thresholds,
             history=max(filter(None, stored), key=lambda arrays: len(arrays["objectives"]), default=None),
             before_solving=self._pause,
         )
@@ -157,17 +158,21 @@ class _Attempt:
 
     def _search(self) -> Report:
         search = METHODS[self._case.search.method].search
-        reason = search(self._evaluator, self._case.search, np.random.default_rng(self._order.run.seed))
-        latent, objective = self._evaluator.best()
-        final, history = self._scorer.finish(latent, objective), self._evaluator.history()
+        generator = np.random.default_rng(self._order.run.seed)
+        reason = search(self._evaluator, self._case.problem, self._case.search, generator)
+        best = self._evaluator.best()
+        final, history = self._scorer.finish(best), self._evaluator.history()
         if taken := RESERVED_NAMES & final.metrics.keys():
             raise RunError(
                 f"the problem's metric {min(taken)!r} has the name of one of the store's own columns"
             )
         history["seconds"][-1] += final.seconds
-        columns = final.metrics | {"objective": objective, "stop_reason": reason}
+        columns = final.metrics | {"objective": best.objective, "stop_reason": reason}
         attributes = self._order.attributes("done", history, **columns)
-        self._store.save("runs", self._id, attributes, history | {"design": final.design, "latent": latent})
+        arrays = history | {"design": final.design, "best_so_far": self._evaluator.best_so_far()}
+        if best.space in LATENT_SPACES:
+            arrays["latent"] = best.vector
+        self._store.save("runs", self._id, attributes, arrays)
         self._store.remove("checkpoints", self._id)
         return Report("done", attributes["row"]["solves"], attributes["row"]["seconds"])
 
@@ -178,8 +183,8 @@ class _Attempt:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        if self._evaluator.solves > self._saved_solves:
-            history = self._evaluator.history()
+        if self._evaluator.solves != self._saved_solves:
+            history = self._evaluator.checkpoint()
             self._store.save("checkpoints", self._id, self._order.attributes("stopped", history), history)
             self._saved_solves = self._evaluator.solves
             locks.forget_deaths(self._store.lock_path(self._id))

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from notes_hpc.arrays import Singles
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.problems.base import Problem
 from notes_hpc.runtime.scheduler import Scheduler
 from notes_hpc.runtime.timeout import SETUP_SECONDS, TimedScorer, timed_out
-from notes_hpc.search.evaluator import Scores
+from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
 from notes_hpc.search.scorer import Final, LocalScorer, Scorer
 
 if TYPE_CHECKING:
@@ -23,19 +22,19 @@ _LONGEST_TASK_SECONDS = 0.25  # longer tasks save nothing more, and balance wors
 
 
 class Scene(NamedTuple):
-    """What a worker needs to score latents."""
+    """What a worker needs to score vectors."""
 
     problem: Problem
-    model_path: Path
+    model_path: Path | None
     timeout_seconds: float | None
 
     def scorer(self, communicator: "Intracomm | None" = None) -> Scorer:
         if self.timeout_seconds and not communicator:
             return TimedScorer(self._replace(timeout_seconds=None).scorer, self.timeout_seconds)
         problem = self.problem.on(communicator) if communicator else self.problem
-        return LocalScorer(
-            problem, _grid(self.model_path, problem.shape, _own_rows(problem, communicator)), communicator
-        )
+        rows = _own_rows(problem, communicator)
+        grid = _grid(self.model_path, problem.shape, rows) if self.model_path else None
+        return LocalScorer(problem, grid, communicator)
 
 
 def _own_rows(problem: Problem, communicator: "Intracomm | None") -> slice:
@@ -52,44 +51,42 @@ def _grid(model_path: Path, shape: tuple[int, ...], rows: slice) -> GridDecoder:
     return load_decoder(model_path).on_grid(shape, rows)
 
 
-def _score(scene: Scene, latents: Singles, communicator: "Intracomm | None") -> Scores:
+def _score(scene: Scene, vectors: Vectors, query: Query, communicator: "Intracomm | None") -> Scores:
     scorer = scene.scorer(communicator)
     if not (communicator and scene.timeout_seconds):
-        return scorer.score(latents)
+        return scorer.score(vectors, query)
     # Ranks cannot be stopped inside a collective, so they agree on the time after each solve.
     parts = []
-    for latent in latents:
-        parts.append(scorer.score(latent[None]))
+    for vector in vectors:
+        parts.append(scorer.score(vector[None], query))
         if max(communicator.allgather(parts[-1].seconds)) > scene.timeout_seconds * communicator.size:
             raise timed_out(scene.timeout_seconds)
     return Scores.join(parts)
 
 
-def _finish(
-    scene: Scene, latent: Singles, objective: float, communicator: "Intracomm | None"
-) -> Final | None:
-    final = scene.scorer(communicator).finish(latent, objective)
+def _finish(scene: Scene, best: Candidate, communicator: "Intracomm | None") -> Final | None:
+    final = scene.scorer(communicator).finish(best)
     return None if communicator and communicator.rank else final
 
 
 class ScatteredScorer:
-    """Spreads each generation over the workers, as latent vectors."""
+    """Spreads each generation over the workers, as vectors."""
 
     def __init__(self, scene: Scene, scheduler: Scheduler, fair_share: Callable[[], int]) -> None:
         self._scene, self._scheduler, self._fair_share = scene, scheduler, fair_share
         self._solve_seconds = 0.0
 
-    def score(self, latents: Singles) -> Scores:
-        parts = max(self._fair_share(), math.ceil(len(latents) * self._solve_seconds / _LONGEST_TASK_SECONDS))
-        chunks = np.array_split(latents, min(parts, len(latents)))
-        tasks = [partial(_score, self._scene, chunk) for chunk in chunks]
+    def score(self, vectors: Vectors, query: Query) -> Scores:
+        parts = max(self._fair_share(), math.ceil(len(vectors) * self._solve_seconds / _LONGEST_TASK_SECONDS))
+        chunks = np.array_split(vectors, min(parts, len(vectors)))
+        tasks = [partial(_score, self._scene, chunk, query) for chunk in chunks]
         scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
         if self._scheduler.executor.workers > 1:
-            self._solve_seconds = scores.seconds / len(latents)
+            self._solve_seconds = scores.seconds / len(vectors)
         return scores
 
-    def finish(self, latent: Singles, objective: float) -> Final:
-        task = partial(_finish, self._scene, latent, objective)
+    def finish(self, best: Candidate) -> Final:
+        task = partial(_finish, self._scene, best)
         final: Final = self._scheduler.gather([task], self._limit_seconds(1))[0]
         return final
 

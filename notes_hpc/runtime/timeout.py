@@ -10,10 +10,9 @@ from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from notes_hpc.arrays import Singles
 from notes_hpc.errors import RunError
 from notes_hpc.runtime.executors.base import execute, pack, unpack
-from notes_hpc.search.evaluator import Scores
+from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
 from notes_hpc.search.scorer import Final, Scorer
 
 SETUP_SECONDS = 300.0  # on top of the limit, for loading, compiling and a run's final checks
@@ -27,12 +26,12 @@ class TimedScorer:
     def __init__(self, build: Callable[[], Scorer], limit_seconds: float) -> None:
         self._build, self._limit_seconds = build, limit_seconds
 
-    def score(self, latents: Singles) -> Scores:
-        scores: Scores = self._in_child(partial(_score, self._build, self._limit_seconds, latents))
+    def score(self, vectors: Vectors, query: Query) -> Scores:
+        scores: Scores = self._in_child(partial(_score, self._build, self._limit_seconds, vectors, query))
         return scores
 
-    def finish(self, latent: Singles, objective: float) -> Final:
-        final: Final = self._in_child(partial(_finish, self._build, self._limit_seconds, latent, objective))
+    def finish(self, best: Candidate) -> Final:
+        final: Final = self._in_child(partial(_finish, self._build, self._limit_seconds, best))
         return final
 
     def _in_child(self, call: Callable[[], object]) -> Any:
@@ -79,18 +78,18 @@ def _alarm(seconds: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
-def _score(build: Callable[[], Scorer], limit_seconds: float, latents: Singles) -> Scores:
+def _score(build: Callable[[], Scorer], limit_seconds: float, vectors: Vectors, query: Query) -> Scores:
     _alarm(limit_seconds + SETUP_SECONDS)
     scorer, parts = build(), []
-    for latent in latents:
+    for vector in vectors:
         _alarm(limit_seconds)
-        parts.append(scorer.score(latent[None]))
+        parts.append(scorer.score(vector[None], query))
     return Scores.join(parts)
 
 
-def _finish(build: Callable[[], Scorer], limit_seconds: float, latent: Singles, objective: float) -> Final:
+def _finish(build: Callable[[], Scorer], limit_seconds: float, best: Candidate) -> Final:
     _alarm(limit_seconds + SETUP_SECONDS)
-    return build().finish(latent, objective)
+    return build().finish(best)
 
 
 def _serve(connection: Connection) -> None:

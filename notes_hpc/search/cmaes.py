@@ -11,6 +11,7 @@ from notes_hpc.arrays import Floats
 from notes_hpc.search.evaluator import Evaluator
 
 _FLAT_GENERATIONS = 50
+_MAX_FULL_COVARIANCE_SIZE = 1024  # memory grows as its square, and the time of an update as its cube
 _STOP_REASONS = {
     "tolflatfitness": f"scores were flat for {_FLAT_GENERATIONS} generations: more seeds may do better",
     "tolfacupx": "the step size diverged: sigma0 may be far too small",
@@ -32,7 +33,12 @@ def _import_cma() -> Any:
 
 
 def minimise(
-    evaluator: Evaluator, start: Floats, sigma0: float, population: int, generator: np.random.Generator
+    evaluator: Evaluator,
+    space: str,
+    start: Floats,
+    sigma0: float,
+    population: int,
+    generator: np.random.Generator,
 ) -> str:
     options = {
         "popsize": population,
@@ -48,15 +54,20 @@ def minimise(
         "tolstagnation": 0,
         "tolxstagnation": False,
         "maxiter": np.inf,
+        "CMA_diagonal": len(start) > _MAX_FULL_COVARIANCE_SIZE or 0,
     }
     strategy = _import_cma().CMAEvolutionStrategy(start, sigma0, options)
     while True:
         asked = strategy.ask()
-        scored, losses = evaluator.losses(np.array(asked))
+        scored, losses = evaluator.losses(np.array(asked), space)
         if not evaluator.remaining:
             return "used its budget"
         # They differ only when replaying what another type of CPU sampled.
-        told = asked if np.array_equal(scored, np.float32(asked)) else list(scored.astype(np.float64))
+        told = (
+            asked
+            if np.array_equal(scored, np.array(asked, scored.dtype))
+            else list(scored.astype(np.float64))
+        )
         strategy.tell(told, _failures_last(losses).tolist())
         for rule in strategy.stop():
             return _STOP_REASONS.get(rule, f"converged ({rule})")

@@ -1,6 +1,7 @@
 """The one door from a search to the physics. It counts solves, keeps their history and replays it."""
 
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -8,74 +9,196 @@ import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays, Singles
 from notes_hpc.errors import RunError
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES
+
+type Vectors = Floats | Singles
+
+# Short vectors, which the history keeps. Of "pixels", and a problem's own spaces, it keeps a checksum.
+LATENT_SPACES = ("latent", "pca")
+_OPTIONAL_COLUMNS = ("latents", "checksums", "relaxed")
+
+
+class Query(NamedTuple):
+    """What to make of a batch of vectors."""
+
+    space: str = "latent"
+    gradient: bool = False
+
+    @property
+    def solves(self) -> int:
+        """For each vector."""
+        return GRADIENT_SOLVES if self.gradient else 1
 
 
 class Scores(NamedTuple):
     objectives: Floats  # NaN where a solve failed
     seconds: float  # core-seconds spent on them
+    gradients: tuple[Floats, ...] = ()  # if asked for; zero where a solve failed
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(np.concatenate([part.objectives for part in parts]), sum(part.seconds for part in parts))
+        objectives = np.concatenate([part.objectives for part in parts])
+        gradients = tuple(gradient for part in parts for gradient in part.gradients)
+        return cls(objectives, sum(part.seconds for part in parts), gradients)
+
+
+class Candidate(NamedTuple):
+    vector: Vectors
+    objective: float
+    space: str
 
 
 class Evaluator:
-    """A seeded search that is told the same scores takes the same steps, so its history is its checkpoint."""
+    """A seeded search that is told the same scores takes the same steps, so its history is its checkpoint.
+
+    Gradients are too large to keep for long. A search that uses them marks its own state now and then, and
+    is replayed from the last mark only.
+    """
 
     def __init__(
         self,
-        score: Callable[[Singles], Scores],
+        score: Callable[[Vectors, Query], Scores],
         *,
         latent_size: int,
         budget: int,
         maximise: bool,
+        relaxed_gradients: bool = False,
         history: NamedArrays | None = None,
         before_solving: Callable[[], None] = lambda: None,
     ) -> None:
-        self.latent_size = latent_size
+        """With `relaxed_gradients`, a gradient's solve is of a design that cannot be the result."""
+        self.latent_size, self.budget = latent_size, budget
         self._score, self._before_solving = score, before_solving
-        self._sign = -1.0 if maximise else 1.0
-        self._latents = np.empty((budget, latent_size), np.float32)  # the decoder's own precision
-        self._objectives = np.empty(budget)
-        self._seconds = np.empty(budget, np.float32)
-        self._asked = 0
-        self.solves = min(budget, len(history["objectives"])) if history else 0
-        if history:
-            for name, values in self.history().items():
-                values[:] = history[name][: self.solves]
+        self._sign, self._relaxed_gradients = -1.0 if maximise else 1.0, relaxed_gradients
+        self._columns: NamedArrays = {
+            "latents": np.zeros((budget, latent_size), np.float32),  # the decoder's own precision
+            "objectives": np.empty(budget),
+            "seconds": np.empty(budget, np.float32),
+            "checksums": np.zeros(budget, np.uint32),
+            "relaxed": np.zeros(budget, bool),
+        }
+        self.solves = self._asked = 0
+        self.state: NamedArrays = {}
+        self._best: Candidate | None = None
+        self._mark: NamedArrays = {}
+        self._gradients: list[Floats] = []  # since the mark, and flat
+        self._gradients_to_replay: Floats = np.empty(0)
         self._clock: float | None = None  # started late, so that imports are not charged to one run
+        if history:
+            self._restore(history)
 
     @property
     def remaining(self) -> int:
-        return len(self._objectives) - self._asked
+        return self.budget - self._asked
 
-    def losses(self, latents: Floats) -> tuple[Singles, Floats]:
-        """Score as many as the budget allows. Gives the latents as scored, and values to minimise."""
-        asked = slice(self._asked, self._asked + min(len(latents), self.remaining))
-        if asked.stop > self.solves:
-            new = slice(self.solves, asked.stop)
-            self._latents[new] = latents[new.start - asked.start : new.stop - asked.start]
-            search_seconds = time.perf_counter() - self._clock if self._clock else 0.0
-            self._before_solving()
-            scores = self._score(self._latents[new])
-            self._objectives[new] = scores.objectives
-            self._seconds[new] = (scores.seconds + search_seconds) / (new.stop - new.start)
-            self.solves = new.stop
-        self._asked = asked.stop
-        self._clock = time.perf_counter()
-        return self._latents[asked], self._sign * self._objectives[asked]
+    def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
+        """Score as many as the budget allows. Gives the vectors as scored, and values to minimise."""
+        scored = vectors[: self.remaining].astype(np.float32 if space in LATENT_SPACES else np.float64)
+        return scored, self._answer(scored, Query(space))
+
+    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
+        """The losses of as many as the budget allows, and their gradients."""
+        scored = vectors[: self.remaining // GRADIENT_SOLVES].copy()
+        first = len(self._gradients)
+        losses = self._answer(scored, Query(space, gradient=True))
+        return losses, self._sign * np.reshape(self._gradients[first:], scored.shape)
+
+    def mark(self, state: NamedArrays) -> None:
+        """A resumed search finds `state` here and must carry on from this point. Do not alter its arrays."""
+        self.state, self._gradients = state, []
+        self._mark = {f"state.{name}": values for name, values in state.items()}
+        self._mark["mark"] = np.array(self._asked)
+        if self._best:
+            self._mark |= {
+                "best_vector": self._best.vector,
+                "best_objective": np.array(self._best.objective),
+                "best_space": np.frombuffer(self._best.space.encode(), np.uint8),
+            }
 
     def history(self) -> NamedArrays:
-        arrays: NamedArrays = {
-            "latents": self._latents,
-            "objectives": self._objectives,
-            "seconds": self._seconds,
-        }
-        return {name: values[: self.solves] for name, values in arrays.items()}
+        """A row for each counted solve."""
+        columns = {name: values[: self.solves] for name, values in self._columns.items()}
+        return {name: rows for name, rows in columns.items() if name not in _OPTIONAL_COLUMNS or rows.any()}
 
-    def best(self) -> tuple[Singles, float]:
-        objectives = self._objectives[: self.solves]
-        if np.isnan(objectives).all():
-            raise RunError(f"all {self.solves} solves failed numerically")
-        index = np.nanargmin(self._sign * objectives)
-        return self._latents[index], float(objectives[index])
+    def checkpoint(self) -> NamedArrays:
+        gradients = np.concatenate([*self._gradients, self._gradients_to_replay])
+        return self.history() | self._mark | ({"gradients": gradients} if gradients.size else {})
+
+    def best_so_far(self) -> Floats:
+        """After each solve, the objective that the run would report. NaN until there is one."""
+        objectives, relaxed = (self._columns[name][: self.solves] for name in ("objectives", "relaxed"))
+        return self._sign * np.fmin.accumulate(np.where(relaxed, np.nan, self._sign * objectives))
+
+    def best(self) -> Candidate:
+        if not self._best:
+            some = " of designs that can be made" * bool(self._columns["relaxed"].any())
+            raise RunError(f"all {self.solves} solves{some} failed numerically")
+        return self._best
+
+    def _restore(self, stored: NamedArrays) -> None:
+        self.solves = min(self.budget, len(stored["objectives"]))
+        for name in self._columns.keys() & stored.keys():
+            self._columns[name][: self.solves] = stored[name][: self.solves]
+        if "best_vector" in stored:
+            space = stored["best_space"].tobytes().decode()
+            self._best = Candidate(stored["best_vector"], float(stored["best_objective"]), space)
+        if "mark" in stored:
+            self._asked = int(stored["mark"])
+            marked = [name for name in stored if name.startswith("state.")]
+            self.mark({name.removeprefix("state."): stored[name] for name in marked})
+        self._gradients_to_replay = stored.get("gradients", np.empty(0))
+
+    def _answer(self, vectors: Vectors, query: Query) -> Floats:
+        rows = slice(self._asked, self._asked + query.solves * len(vectors))
+        replayed = self._replay(vectors, query)
+        if replayed < len(vectors):
+            self._solve(vectors[replayed:], query)
+        self._asked = rows.stop
+        losses: Floats = self._sign * self._columns["objectives"][rows][:: query.solves]
+        least = np.fmin.reduce(losses, initial=np.inf)
+        to_beat = self._sign * self._best.objective if self._best else np.inf
+        if least < to_beat and not self._is_relaxed(query):
+            vector = vectors[np.argmax(losses == least)].copy()
+            self._best = Candidate(vector, self._sign * float(least), query.space)
+        self._clock = time.perf_counter()
+        return losses
+
+    def _is_relaxed(self, query: Query) -> bool:
+        return query.gradient and self._relaxed_gradients
+
+    def _replay(self, vectors: Vectors, query: Query) -> int:
+        """How many of `vectors` the history answers. Another type of CPU may have asked for others."""
+        known = vectors[: (self.solves - self._asked) // query.solves]
+        rows = slice(self._asked, self._asked + query.solves * len(known), query.solves)
+        if _is_kept_whole(query):
+            known[:] = self._columns["latents"][rows]
+        elif _checksums(known) != self._columns["checksums"][rows].tolist():
+            self.solves, self._gradients_to_replay = self._asked, np.empty(0)
+            return 0
+        elif query.gradient:
+            gradients, self._gradients_to_replay = np.split(self._gradients_to_replay, [known.size])
+            self._gradients += list(gradients.reshape(known.shape))
+        return len(known)
+
+    def _solve(self, vectors: Vectors, query: Query) -> None:
+        search_seconds = time.perf_counter() - self._clock if self._clock else 0.0
+        self._before_solving()
+        scores = self._score(vectors, query)
+        rows = slice(self.solves, self.solves + query.solves * len(vectors))
+        self._columns["objectives"][rows] = scores.objectives.repeat(query.solves)
+        self._columns["seconds"][rows] = (scores.seconds + search_seconds) / (rows.stop - rows.start)
+        self._columns["relaxed"][rows] = self._is_relaxed(query)
+        if query.space in LATENT_SPACES:
+            self._columns["latents"][rows] = vectors.repeat(query.solves, axis=0)
+        if not _is_kept_whole(query):
+            self._columns["checksums"][rows] = np.repeat(_checksums(vectors), query.solves)
+        self._gradients += scores.gradients
+        self.solves = rows.stop
+
+
+def _is_kept_whole(query: Query) -> bool:
+    return query.space in LATENT_SPACES and not query.gradient
+
+
+def _checksums(vectors: Vectors) -> list[int]:
+    return [zlib.crc32(vector.tobytes()) for vector in vectors]

@@ -1,23 +1,39 @@
 """The named methods, and a job's [search] table."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
+from notes_hpc.errors import InputError
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.optimisers import Optimiser, Options, Solves
 from notes_hpc.search.cmaes import minimise
+from notes_hpc.search.descent import descend_by_lbfgs, from_starts
 from notes_hpc.search.evaluator import Evaluator
 from notes_hpc.settings import Settings, unknown
 
+_LATENT_TOLERANCE = 1e-5
+_PIXEL_TOLERANCE = 1e-7
+
 
 class SearchSettings(Settings):
+    """A method ignores the settings that it has no default for, so that one table serves a sweep of all."""
+
+    neutral_values: ClassVar[Mapping[str, object]] = {"variant": "auto", "start": "random", "starts": None}
+
     method: str = "notes"
     population: int = Field(20, ge=3, le=100_000)
     solves: int = Field(2000, ge=1, le=10_000_000)
-    # Both in standard deviations of the training latents.
+    # Both in standard deviations of the training latents, or in logits.
     sigma0: float = Field(1.0, gt=0, le=1e6)
     start_scale: float = Field(1.0, ge=0, le=1e6)
+    variant: str = "auto"
+    start: Literal["random", "uniform"] = "random"
+    starts: PositiveInt | None = None  # as many as the budget allows
 
     @field_validator("method")
     @classmethod
@@ -26,16 +42,112 @@ class SearchSettings(Settings):
             raise unknown("method", method, METHODS)
         return method
 
+    def suited_to(self, problem: Problem) -> Self:
+        """With the method's own defaults, and without what it ignores. Refuses what `problem` cannot do."""
+        method = METHODS[self.method]
+        given = self.model_dump(include=self.model_fields_set & method.defaults.keys())
+        # A method without a population asks for one solve at a time.
+        values = {"population": 1, **method.defaults, **given}
+        settings = type(self)(method=self.method, solves=self.solves).model_copy(update=values)
+        try:
+            return settings.model_copy(update=method.fit(problem, settings))
+        except InputError as error:
+            raise InputError(f"method = {self.method!r}: {error}") from None
+
+    def labels(self, table: str) -> dict[str, Any]:
+        used = {f"{table}.{key}" for key in ("method", "solves", *METHODS[self.method].defaults)}
+        return {key: value for key, value in super().labels(table).items() if key in used}
+
 
 class Method(NamedTuple):
-    search: Callable[[Evaluator, SearchSettings, np.random.Generator], str]  # gives the reason it stopped
-    revision: int  # raise it when results change
-    extendable: bool  # its steps do not depend on the budget, so a larger one continues a stored run
+    search: Callable[[Evaluator, Problem, SearchSettings, np.random.Generator], str]  # gives why it stopped
+    defaults: Mapping[str, object]  # of every setting that it uses
+    uses_decoder: bool
+    revision: int = 1  # raise it when results change
+    extendable: bool = False  # its steps do not depend on the budget, so a larger one continues a stored run
+    # The settings that the problem decides. It raises InputError if the problem cannot be searched this way.
+    fit: Callable[[Problem, SearchSettings], Mapping[str, object]] = lambda problem, settings: {}
 
 
-def _notes(evaluator: Evaluator, settings: SearchSettings, generator: np.random.Generator) -> str:
-    start = settings.start_scale * generator.standard_normal(evaluator.latent_size)
-    return minimise(evaluator, start, settings.sigma0, settings.population, generator)
+def _cma(
+    space: str, evaluator: Evaluator, problem: Problem, settings: SearchSettings, random: np.random.Generator
+) -> str:
+    size = math.prod(problem.shape) if space == "pixels" else evaluator.latent_size
+    start = settings.start_scale * random.standard_normal(size)
+    return minimise(evaluator, space, start, settings.sigma0, settings.population, random)
 
 
-METHODS = {"notes": Method(_notes, revision=1, extendable=True)}
+def _latent_lbfgs(
+    evaluator: Evaluator, problem: Problem, settings: SearchSettings, generator: np.random.Generator
+) -> str:
+    def descend(random: np.random.Generator) -> None:
+        start = settings.start_scale * random.standard_normal(evaluator.latent_size)
+        descend_by_lbfgs(evaluator, "latent", start, _LATENT_TOLERANCE)
+
+    return from_starts(descend, evaluator, settings.starts if settings.start_scale else 1, generator)
+
+
+def _pixel_lbfgs(problem: Problem, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    cells = math.prod(problem.shape)
+    start = np.zeros(cells) if options.uniform_start else random.standard_normal(cells)
+    descend_by_lbfgs(solves, "pixels", start, _PIXEL_TOLERANCE)
+
+
+def _variants(problem: Problem) -> dict[str, Optimiser]:
+    """The strongest first."""
+    own = {name: one for name, one in problem.optimisers().items() if name not in METHODS}
+    return own | {"lbfgs": partial(_pixel_lbfgs, problem)}
+
+
+def _topopt(
+    evaluator: Evaluator, problem: Problem, settings: SearchSettings, generator: np.random.Generator
+) -> str:
+    options = Options(settings.start == "uniform", settings.population)
+    descend = partial(_variants(problem)[settings.variant], evaluator, options)
+    return from_starts(descend, evaluator, settings.starts, generator)
+
+
+def _glonet(
+    evaluator: Evaluator, problem: Problem, settings: SearchSettings, generator: np.random.Generator
+) -> str:
+    problem.optimisers()["glonet"](evaluator, Options(False, settings.population), generator)
+    return "used its budget"
+
+
+def _fit_gradients(problem: Problem, settings: SearchSettings) -> Mapping[str, object]:
+    if cause := problem.why_no_gradient():
+        raise InputError(cause)
+    return {}
+
+
+def _fit_topopt(problem: Problem, settings: SearchSettings) -> Mapping[str, object]:
+    _fit_gradients(problem, settings)
+    variants = _variants(problem)
+    variant = next(iter(variants)) if settings.variant == "auto" else settings.variant
+    if variant not in variants:
+        raise unknown(f"variant for {type(problem).__name__},", variant, variants)
+    if settings.start == "random":
+        return {"variant": variant}
+    if cause := problem.why_no_uniform_start:
+        raise InputError(f"start = 'uniform' cannot work: {cause}")
+    return {"variant": variant, "starts": 1}
+
+
+def _fit_glonet(problem: Problem, settings: SearchSettings) -> Mapping[str, object]:
+    if "glonet" not in problem.optimisers():
+        raise InputError(f"{type(problem).__name__} has no GLOnet generator: it is a method for gratings")
+    return _fit_gradients(problem, settings)
+
+
+_CMA_DEFAULTS = {"population": 20, "sigma0": 1.0, "start_scale": 1.0}
+
+METHODS = {
+    "notes": Method(partial(_cma, "latent"), _CMA_DEFAULTS, uses_decoder=True, extendable=True),
+    "cma-pca": Method(partial(_cma, "pca"), _CMA_DEFAULTS, uses_decoder=True, extendable=True),
+    "cma-pixels": Method(partial(_cma, "pixels"), _CMA_DEFAULTS, uses_decoder=False, extendable=True),
+    "lbfgs-deeponet": Method(
+        _latent_lbfgs, {"start_scale": 1.0, "starts": None}, uses_decoder=True, fit=_fit_gradients
+    ),
+    "topopt": Method(_topopt, SearchSettings.neutral_values, uses_decoder=False, fit=_fit_topopt),
+    "glonet": Method(_glonet, {"population": 10}, uses_decoder=False, fit=_fit_glonet),
+}

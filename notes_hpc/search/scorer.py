@@ -1,23 +1,26 @@
-"""Latents to logits to designs to objectives, in this process."""
+"""Vectors to designs to objectives, in this process."""
 
 import math
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from notes_hpc.arrays import Floats, Singles
+from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import GridDecoder
 from notes_hpc.errors import RunError
 from notes_hpc.problems.base import Metrics, Problem
-from notes_hpc.search.evaluator import Scores
+from notes_hpc.search.evaluator import LATENT_SPACES, Candidate, Query, Scores, Vectors
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 _CELLS_DECODED_AT_ONCE = 2**25  # bounds memory, yet shares a basis that is too large to keep
 _CELLS_SOLVED_AT_ONCE = 2**14  # stays in cache, yet shares the overhead of a call
+_MAX_CELLS_FOR_GRADIENT_NORM = 2**17  # beyond it, a gradient needs memory that the search did not
+_NUMERICAL_FAILURES = (np.linalg.LinAlgError, ArithmeticError)
 
 
 class Final(NamedTuple):
@@ -27,49 +30,84 @@ class Final(NamedTuple):
 
 
 class Scorer(Protocol):
-    def score(self, latents: Singles) -> Scores: ...
+    def score(self, vectors: Vectors, query: Query) -> Scores: ...
 
-    def finish(self, latent: Singles, objective: float) -> Final:
-        """The design of a run's best latent, checked and measured."""
+    def finish(self, best: Candidate) -> Final:
+        """The design of a run's best vector, checked and measured."""
 
 
 class LocalScorer:
     def __init__(
-        self, problem: Problem, decoder: GridDecoder, communicator: "Intracomm | None" = None
+        self, problem: Problem, decoder: GridDecoder | None, communicator: "Intracomm | None" = None
     ) -> None:
         """Ranks that share a solve each decode their own rows, in rank order."""
-        self._problem, self._decoder, self._communicator = problem, decoder, communicator
+        self._problem, self._grid, self._communicator = problem, decoder, communicator
         self._ranks = communicator.size if communicator else 1
         self._problem.prepare()
 
-    def score(self, latents: Singles) -> Scores:
+    def score(self, vectors: Vectors, query: Query) -> Scores:
         start = time.perf_counter()
-        objectives = np.concatenate([self._evaluate(designs) for designs in self._designs(latents)])
+        gradients: tuple[Floats, ...] = ()
+        if query.gradient:
+            values, gradients = zip(*(self._with_gradient(one, query.space) for one in vectors), strict=True)
+            objectives = np.array(values)
+        else:
+            objectives = np.concatenate(
+                [self._evaluate(part) for part in self._designs(vectors, query.space)]
+            )
         objectives[~np.isfinite(objectives)] = np.nan
-        return Scores(objectives, (time.perf_counter() - start) * self._ranks)
+        return Scores(objectives, (time.perf_counter() - start) * self._ranks, gradients)
 
-    def finish(self, latent: Singles, objective: float) -> Final:
+    def finish(self, best: Candidate) -> Final:
         start = time.perf_counter()
-        design = next(self._designs(latent[None]))[0]
-        metrics = self._problem.assess(design, objective)
+        design = next(self._designs(best.vector[None], best.space))[0]
+        metrics = self._problem.assess(design, best.objective) | self._gradient_norms(best)
         plain = {name: np.asarray(value).item() for name, value in metrics.items()}
         return Final(design, plain, (time.perf_counter() - start) * self._ranks)
 
-    def _designs(self, latents: Singles) -> Iterator[Floats]:
-        for batch in self._split(latents, _CELLS_DECODED_AT_ONCE):
-            for logits in self._split(self._decoder.logits(batch), _CELLS_SOLVED_AT_ONCE):
-                if self._communicator:
-                    logits = np.concatenate(self._communicator.allgather(logits), axis=1)
-                yield self._problem.project(logits)
+    @property
+    def _decoder(self) -> GridDecoder:
+        assert self._grid, "only a method that uses a decoder has latent vectors"
+        return self._grid
 
-    def _split[Batch: (Singles, Floats)](self, batch: Batch, cells: int) -> list[Batch]:
+    def _gradient_norms(self, best: Candidate) -> Metrics:
+        too_large = math.prod(self._problem.shape) > _MAX_CELLS_FOR_GRADIENT_NORM
+        if best.space != "latent" or too_large or self._problem.why_no_gradient():
+            return {}
+        objective, gradient = self._with_gradient(best.vector, best.space)
+        if math.isnan(objective):
+            return {}
+        return {
+            "latent_gradient_norm": math.hypot(*gradient),
+            "raw_latent_gradient_norm": math.hypot(*gradient / self._decoder.latent_spreads),
+        }
+
+    def _designs(self, vectors: Vectors, space: str) -> Iterator[Floats]:
+        if space not in (*LATENT_SPACES, "pixels"):
+            yield self._problem.space(space).designs(vectors.astype(np.float64))
+            return
+        for batch in self._split(vectors, _CELLS_DECODED_AT_ONCE):
+            for logits in self._split(self._own_logits(batch, space), _CELLS_SOLVED_AT_ONCE):
+                yield self._problem.project(self._whole(logits, space))
+
+    def _own_logits(self, vectors: Vectors, space: str) -> Floats:
+        if space == "pixels":
+            return np.asarray(vectors, np.float64).reshape(-1, *self._problem.shape)
+        return self._decoder.logits(vectors) if space == "latent" else self._decoder.linear_logits(vectors)
+
+    def _whole(self, logits: Floats, space: str) -> Floats:
+        if self._communicator and space == "latent":
+            return np.concatenate(self._communicator.allgather(logits), axis=1)
+        return logits
+
+    def _split[Batch: Vectors](self, batch: Batch, cells: int) -> list[Batch]:
         size = max(1, cells // math.prod(self._problem.shape))
         return [batch[start : start + size] for start in range(0, len(batch), size)]
 
     def _evaluate(self, designs: Floats) -> Floats:
         try:
             objectives = np.asarray(self._problem.evaluate(designs), np.float64)
-        except (np.linalg.LinAlgError, ArithmeticError):
+        except _NUMERICAL_FAILURES:
             if len(designs) == 1:
                 return np.full(1, np.nan)
             # One design's failure must not depend on which others shared its batch.
@@ -77,3 +115,21 @@ class LocalScorer:
         if objectives.shape != (len(designs),):
             raise RunError(f"evaluate gave shape {objectives.shape} for {len(designs)} designs")
         return objectives
+
+    def _with_gradient(self, vector: Vectors, space: str) -> tuple[float, Floats]:
+        with suppress(*_NUMERICAL_FAILURES):
+            if space in ("latent", "pixels"):
+                objective, gradient = self._through_logits(vector, space)
+            else:
+                objective, gradient = self._problem.space(space).with_gradient(vector.astype(np.float64))
+            if math.isfinite(objective) and np.isfinite(gradient).all():
+                return objective, gradient
+        return math.nan, np.zeros(len(vector))
+
+    def _through_logits(self, vector: Vectors, space: str) -> tuple[float, Floats]:
+        logits = self._whole(self._own_logits(vector[None], space), space)
+        (objective,), (by_logits,) = self._problem.evaluate_logits_with_gradient(logits)
+        if space == "pixels":
+            return float(objective), by_logits.ravel()
+        own = self._decoder.latent_gradient(vector, by_logits)
+        return float(objective), np.sum(self._communicator.allgather(own), 0) if self._communicator else own

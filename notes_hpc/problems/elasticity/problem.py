@@ -1,8 +1,8 @@
 """Minimum compliance at a given volume, for any supports, loads and passive regions."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
-from functools import cached_property, lru_cache
+from collections.abc import Hashable, Mapping
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from notes_hpc.problems.elasticity.structure import (
     young_modulus,
     young_modulus_slope,
 )
+from notes_hpc.problems.optimisers import Optimiser, Space
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -134,6 +135,16 @@ class Elasticity(Problem):
             by_logits[row][free] = volume_sigmoid_transpose(fractions[free], by_fractions[free])
         return compliances, by_logits
 
+    def optimisers(self) -> Mapping[str, Optimiser]:
+        from notes_hpc.problems.elasticity.optimisers import descend
+
+        return {"optimality": partial(descend, self)}
+
+    def space(self, name: str) -> Space:
+        from notes_hpc.problems.elasticity.optimisers import fractions_space
+
+        return {"fractions": fractions_space}[name](self)
+
     # The steps below take one (height, width) array, unchecked, for optimisers that know the physics.
 
     def fractions(self, logits: Floats) -> Floats:
@@ -238,6 +249,7 @@ class _Workspace:
             densities = tiny.project(np.zeros((1, 4, 4)))
             densities[:, :, 1] = 0
             tiny.evaluate(densities)
+            tiny.evaluate_logits_with_gradient(np.zeros((1, 4, 4)))
 
 
 _workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first

@@ -6,7 +6,6 @@ so this finds better designs for its time than random starts alone.
 """
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -140,16 +139,12 @@ class GratingRecipe(DatasetRecipe):
         return np.array(features) / float(np.sum(features))
 
     def _optimised(self, problem: Metagrating, widths: Floats) -> Floats:
-        from notes_hpc.problems.metagrating import modal, ridges
+        from notes_hpc.problems.metagrating import ridges
 
-        def solve_cells(design: Floats) -> tuple[float, Floats]:
-            efficiencies, by_design = problem.evaluate_with_gradient(design[None])
-            return efficiencies[0], by_design[0]
-
+        solve_widths, solve_cells = (problem.space(name).with_gradient for name in ("widths", "fills"))
         widths, _ = ridges.optimise_widths(
-            partial(modal.efficiency_and_gradient, problem.stack),
+            solve_widths,
             widths,
-            orders=problem.orders,
             min_width=self.min_feature_cells / self.cells,
             solves=_WIDTH_SOLVES,
         )

@@ -29,6 +29,13 @@ def design_of(widths: Floats, cells: int) -> Floats:
     return np.where(features % 2, 0.0, 1.0)
 
 
+def blurred(values: Floats, spread_periods: float) -> Floats:
+    """A Gaussian blur around the period, along the last axis. It is its own transpose."""
+    spectrum = np.fft.rfft(values)
+    harmonics = np.arange(spectrum.shape[-1])
+    return np.fft.irfft(spectrum * np.exp(-2 * (np.pi * spread_periods * harmonics) ** 2), values.shape[-1])
+
+
 def aligned[Design: (Floats, Singles)](design: Design) -> Design:
     """The design rolled so that its widest ridge is centred on the origin. Rolling changes no efficiency."""
     starts, lengths = runs(design)

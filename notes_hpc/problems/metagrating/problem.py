@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.metagrating.geometry import narrowest_cells
 from notes_hpc.problems.metagrating.materials import Material, refractive_index
 from notes_hpc.problems.metagrating.stack import Stack
+from notes_hpc.problems.optimisers import Optimiser, Space
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,6 +38,8 @@ class Metagrating(Problem):
     maximise: ClassVar[bool] = True
     objective_name: ClassVar[str] = "efficiency"
     shipped_decoder: ClassVar[str | None] = "metagrating"
+    thresholds: ClassVar[bool] = True
+    why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
     wavelength_nm: float = Field(ge=100, le=100_000)
     angle_deg: float = Field(ge=1, lt=90)
@@ -91,8 +95,8 @@ class Metagrating(Problem):
         """Efficiencies, and their derivatives by each cell's fill."""
         from notes_hpc.problems.metagrating import modal
 
-        if self.solver == "meent":
-            raise InputError("solver = 'meent' gives no gradient: use 'auto' or 'modal'")
+        if cause := self.why_no_gradient():
+            raise InputError(cause)
         batch, stack = self.as_batch(designs, "designs", fractions=True), self.stack
         efficiencies, by_design = np.empty(len(batch)), np.empty_like(batch)
         for row, design in enumerate(batch):
@@ -100,6 +104,29 @@ class Metagrating(Problem):
             efficiencies[row], by_series = modal.efficiency_and_gradient(stack, series)
             by_design[row] = modal.cell_gradient(by_series, self.cells)
         return efficiencies, by_design
+
+    def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
+        """For the grey fills sigmoid(logits), since the threshold has no gradient."""
+        fills = 0.5 + 0.5 * np.tanh(self.as_batch(logits, "logits") / 2)
+        efficiencies, by_fills = self.evaluate_with_gradient(fills)
+        return efficiencies, by_fills * fills * (1 - fills)
+
+    def why_no_gradient(self) -> str:
+        return "solver = 'meent' gives no gradient: use 'auto' or 'modal'" if self.solver == "meent" else ""
+
+    def optimisers(self) -> Mapping[str, Optimiser]:
+        from notes_hpc.problems.metagrating import glonet, optimisers
+
+        return {
+            "ridges": partial(optimisers.descend_widths, self.cells),
+            "adjoint": partial(optimisers.descend_cells, self.cells),
+            "glonet": partial(glonet.train, self.cells),
+        }
+
+    def space(self, name: str) -> Space:
+        from notes_hpc.problems.metagrating.optimisers import spaces
+
+        return spaces(self)[name]
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         design = self.as_batch([design], "design", fractions=True)[0]

@@ -10,7 +10,7 @@ from notes_hpc.problems.metagrating.geometry import runs
 
 # Each gives an efficiency and its gradient. The caller binds the condition, and can count the solves.
 type SeriesSolve = Callable[[Complexes], tuple[float, Complexes]]
-type CellSolve = Callable[[Floats], tuple[float, Floats]]
+type Solve = Callable[[Floats], tuple[float, Floats]]  # of widths, or of cells
 
 _FIRST_STEP = 0.02  # of the period: L-BFGS takes a step of unit length before it knows any curvature
 
@@ -31,9 +31,7 @@ def efficiency_by_widths(solve: SeriesSolve, widths: Floats, orders: int) -> tup
     return efficiency, by_end[::-1].cumsum()[::-1]
 
 
-def optimise_widths(
-    solve: SeriesSolve, widths: Floats, *, orders: int, min_width: float, solves: int
-) -> tuple[Floats, float]:
+def optimise_widths(solve: Solve, widths: Floats, *, min_width: float, solves: int) -> tuple[Floats, float]:
     """The local optimum from `widths`, with none under `min_width`, and its efficiency.
 
     The line search in progress may finish after `solves` are spent.
@@ -44,7 +42,7 @@ def optimise_widths(
         return min_width + spare * shares / shares.sum()
 
     def loss(shares: Floats) -> tuple[float, Floats]:
-        efficiency, by_width = efficiency_by_widths(solve, widths_of(shares), orders)
+        efficiency, by_width = solve(widths_of(shares))
         if not np.isfinite(efficiency):
             return 0.0, np.zeros_like(shares)
         return -efficiency, (np.average(by_width, weights=shares) - by_width) * spare / shares.sum()
@@ -57,7 +55,7 @@ def optimise_widths(
     return widths_of(found.x), -float(found.fun)
 
 
-def polish_edges(solve: CellSolve, design: Floats, *, min_cells: int, solves: int) -> tuple[Floats, float]:
+def polish_edges(solve: Solve, design: Floats, *, min_cells: int, solves: int) -> tuple[Floats, float]:
     """Flip cells beside edges, most promising first, keeping each flip that raises the efficiency."""
 
     def promising(design: Floats, by_cell: Floats) -> list[int]:

@@ -22,7 +22,8 @@ def test_widths_give_the_efficiency_of_their_cells_and_its_gradient():
 
 
 def test_optimised_widths_are_better_and_keep_their_bounds():
-    widths, efficiency = ridges.optimise_widths(SOLVE, WIDTHS, orders=12, min_width=0.07, solves=60)
+    by_widths = partial(ridges.efficiency_by_widths, SOLVE, orders=12)
+    widths, efficiency = ridges.optimise_widths(by_widths, WIDTHS, min_width=0.07, solves=60)
     assert efficiency == pytest.approx(ridges.efficiency_by_widths(SOLVE, widths, 12)[0])
     assert efficiency > ridges.efficiency_by_widths(SOLVE, WIDTHS, 12)[0] + 0.1
     assert widths.sum() == pytest.approx(1) and widths.min() >= 0.07

@@ -1,0 +1,82 @@
+"""GLOnet (Jiang and Fan, 2019): a generator of gratings, trained through the solver's gradients.
+
+It maximises the mean of exp(efficiency / temperature) over the generator's designs, so that they gather
+at the best that it meets. As in the original, the noise is added to the network's output, which is then
+blurred and squashed ever more steeply. The network here is a perceptron, differentiated by hand.
+"""
+
+import numpy as np
+
+from notes_hpc.arrays import Floats, NamedArrays
+from notes_hpc.problems.metagrating.geometry import blurred
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Options, Solves
+
+_HIDDEN = 64
+_LEAK = 0.2
+_BLUR_PERIODS = 0.012
+_STEEPNESS_RANGE = (2.0, 20.0)
+_TEMPERATURE = 0.2
+_RATE_SUM = 1.0  # the learning rate times the steps: a short budget takes long strides
+_MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
+_SAMPLED_SHARE = 0.05  # of the budget, kept to score thresholded designs from the trained generator
+
+
+def train(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    steps = int((1 - _SAMPLED_SHARE) * solves.budget) // (GRADIENT_SOLVES * options.population)
+    state = _untrained(cells, random) | solves.state
+    noise_seed = random.integers(2**63)
+
+    def noise(step: int, count: int) -> Floats:
+        return np.random.default_rng([noise_seed, step]).uniform(-1, 1, (count, cells))
+
+    for step in range(int(state["step"]), steps):
+        steepness = float(np.interp(step, (0, steps), _STEEPNESS_RANGE))
+        gradients = _gradients(state, noise(step, options.population), steepness, solves)
+        state = _adam_step(state, gradients, _RATE_SUM / steps)
+        solves.mark(state)
+    for step in range(steps, steps + solves.remaining):
+        if solves.remaining:
+            solves.losses(_generate(state, noise(step, options.population))[1], "pixels")
+
+
+def _untrained(cells: int, random: np.random.Generator) -> NamedArrays:
+    weights = {
+        "inner": random.normal(0, cells**-0.5, (cells, _HIDDEN)),
+        "inner_bias": np.zeros(_HIDDEN),
+        "outer": np.zeros((_HIDDEN, cells)),  # so the first designs are the blurred noise itself
+        "outer_bias": np.zeros(cells),
+    }
+    moments = {f"{name}_{kind}": 0 * weights[name] for name in weights for kind in ("mean", "square")}
+    return {**weights, **moments, "step": np.array(0)}
+
+
+def _generate(weights: NamedArrays, noise: Floats) -> tuple[Floats, Floats]:
+    """The hidden layer, and the logits."""
+    hidden = noise @ weights["inner"] + weights["inner_bias"]
+    hidden = np.maximum(hidden, _LEAK * hidden)
+    return hidden, blurred(noise + hidden @ weights["outer"] + weights["outer_bias"], _BLUR_PERIODS)
+
+
+def _gradients(weights: NamedArrays, noise: Floats, steepness: float, solves: Solves) -> NamedArrays:
+    hidden, logits = _generate(weights, noise)
+    losses, by_logits = solves.gradients(steepness * logits, "pixels")
+    emphasis = np.nan_to_num(np.exp((np.fmin.reduce(losses) - losses) / _TEMPERATURE))
+    by_output = blurred(emphasis[:, None] * steepness * by_logits, _BLUR_PERIODS)
+    by_hidden = by_output @ weights["outer"].T * np.where(hidden > 0, 1, _LEAK)
+    return {
+        "inner": noise.T @ by_hidden,
+        "inner_bias": by_hidden.sum(axis=0),
+        "outer": hidden.T @ by_output,
+        "outer_bias": by_output.sum(axis=0),
+    }
+
+
+def _adam_step(state: NamedArrays, gradients: NamedArrays, rate: float) -> NamedArrays:
+    step = int(state["step"]) + 1
+    stepped = {"step": np.array(step)}
+    for name, gradient in gradients.items():
+        mean = _MOMENTUM * state[f"{name}_mean"] + (1 - _MOMENTUM) * gradient
+        square = _SQUARES_MOMENTUM * state[f"{name}_square"] + (1 - _SQUARES_MOMENTUM) * gradient**2
+        move = mean / (1 - _MOMENTUM**step) / (np.sqrt(square / (1 - _SQUARES_MOMENTUM**step)) + 1e-12)
+        stepped |= {name: state[name] - rate * move, f"{name}_mean": mean, f"{name}_square": square}
+    return state | stepped

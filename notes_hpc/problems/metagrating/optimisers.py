@@ -1,0 +1,85 @@
+"""Gradient methods on a grating: on its ridge widths, or on grey cells that are driven to 0 or 1."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.metagrating import ridges
+from notes_hpc.problems.metagrating.geometry import blurred, design_of
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Loss, Options, Solves, Space, lbfgs, loss_in
+
+if TYPE_CHECKING:
+    from notes_hpc.problems.metagrating.problem import Metagrating
+
+_RIDGES = (3, 8)
+_WIDTH_STEPS, _POLISH_STEPS = 50, 10
+
+_BLUR_PERIODS = 0.01
+_START_BLUR_PERIODS = 0.02
+_START_SPREAD = 0.3
+_STEEPNESSES = (2, 8, 32)
+_STEPS_PER_STEEPNESS = 30
+
+
+def spaces(problem: "Metagrating") -> dict[str, Space]:
+    from notes_hpc.problems.metagrating import modal
+
+    def by_fills(fills: Floats) -> tuple[float, Floats]:
+        efficiencies, gradients = problem.evaluate_with_gradient(fills[None])
+        return efficiencies[0], gradients[0]
+
+    by_series = partial(modal.efficiency_and_gradient, problem.stack)
+    return {
+        "fills": Space(lambda fills: problem.project(fills - 0.5), by_fills),
+        "widths": Space(
+            lambda widths: np.array([design_of(one, problem.cells) for one in widths]),
+            partial(ridges.efficiency_by_widths, by_series, orders=problem.orders),
+        ),
+    }
+
+
+def _efficiency(loss: Loss) -> ridges.Solve:
+    def efficiency(vector: Floats) -> tuple[float, Floats]:
+        value, gradient = loss(vector)
+        return -value, -gradient
+
+    return efficiency
+
+
+def descend_widths(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    """L-BFGS on the widths of a random number of ridges, then on whole cells beside their edges."""
+    count = min(int(random.integers(*_RIDGES, endpoint=True)), max(1, cells // 4))
+    widths, _ = ridges.optimise_widths(
+        _efficiency(loss_in("widths", solves)),
+        random.dirichlet(np.full(2 * count, 1.5)),
+        min_width=1 / cells,
+        solves=_WIDTH_STEPS,
+    )
+    design, _ = ridges.polish_edges(
+        _efficiency(loss_in("fills", solves)), design_of(widths, cells), min_cells=1, solves=_POLISH_STEPS
+    )
+    solves.losses(design[None], "fills")
+
+
+def descend_cells(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    """Adjoint topology optimisation: densities under a blur, and a projection that steepens in stages."""
+    by_fills = loss_in("fills", solves)
+
+    def loss(steepness: float, densities: Floats) -> tuple[float, Floats]:
+        signs = np.tanh(steepness * (blurred(densities, _BLUR_PERIODS) - 0.5))
+        scale = 0.5 / np.tanh(steepness / 2)
+        value, gradient = by_fills(np.clip(0.5 + scale * signs, 0, 1))
+        return value, blurred(gradient * scale * steepness * (1 - signs**2), _BLUR_PERIODS)
+
+    noise = blurred(random.standard_normal(cells), _START_BLUR_PERIODS)
+    densities = np.clip(0.5 + _START_SPREAD * (noise - noise.mean()) / noise.std(), 0, 1)
+    # A short budget shortens every stage, so that the design still ends nearly binary.
+    steps = min(_STEPS_PER_STEEPNESS, solves.remaining // (GRADIENT_SOLVES * (len(_STEEPNESSES) + 1)))
+    for steepness in _STEEPNESSES:
+        stage = partial(loss, steepness)
+        densities = lbfgs(stage, densities, steps=steps, tolerance=1e-5, bounds=(0, 1)).vector
+    design = np.where(blurred(densities, _BLUR_PERIODS) > 0.5, 1.0, 0.0)
+    design, _ = ridges.polish_edges(_efficiency(by_fills), design, min_cells=1, solves=_POLISH_STEPS)
+    solves.losses(design[None], "fills")

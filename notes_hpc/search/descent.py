@@ -1,0 +1,40 @@
+"""Local searches from one start after another, and L-BFGS in any space."""
+
+from collections.abc import Callable
+from itertools import count
+
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Solves, lbfgs, loss_in
+
+# Resuming replays L-BFGS from its gradients. When they fill this, it forgets its curvature and goes on.
+_KEPT_GRADIENT_BYTES = 32 * 2**20
+_MIN_LEG_STEPS = 30
+
+
+def from_starts(
+    descend: Callable[[np.random.Generator], None],
+    solves: Solves,
+    starts: int | None,
+    generator: np.random.Generator,
+) -> str:
+    """Each start has a generator of its own, so that a resumed search can skip those that are done."""
+    seed = generator.integers(2**63)
+    for start in count(int(solves.state.get("start", 0))):
+        descend(np.random.default_rng([seed, start]))
+        if solves.remaining < SOLVES_TO_DESCEND or start + 1 == starts:
+            break
+        solves.mark({"start": np.array(start + 1)})
+    return "used its budget" if solves.remaining < SOLVES_TO_DESCEND else "finished its starts"
+
+
+def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float) -> None:
+    steps = max(_MIN_LEG_STEPS, _KEPT_GRADIENT_BYTES // start.nbytes)
+    while True:
+        vector = solves.state.get("vector", start)
+        descent = lbfgs(loss_in(space, solves), vector, steps=steps, tolerance=tolerance)
+        if not descent.cut_short:
+            break
+        solves.mark(solves.state | {"vector": descent.vector})
+    solves.losses(descent.vector[None], space)
