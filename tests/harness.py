@@ -96,8 +96,7 @@ def fingerprint(folder):
         row["run"]: (
             repr(row),
             results.design(row["run"]).tobytes(),
-            results.history(row["run"])["latents"].tobytes(),
-            results.history(row["run"])["objectives"].tobytes(),
+            {name: rows.tobytes() for name, rows in results.history(row["run"]).items() if name != "seconds"},
         )
         for row in table.drop(columns="seconds").to_dict("records")
     }

@@ -69,6 +69,7 @@ def minimise(
             else list(scored.astype(np.float64))
         )
         strategy.tell(told, _failures_last(losses).tolist())
+        strategy.archive.truncate_to(0)  # it would keep thirty generations, and never reads them
         for rule in strategy.stop():
             return _STOP_REASONS.get(rule, f"converged ({rule})")
 

@@ -16,13 +16,17 @@ def search(objective, solves, seed=0, maximise=False, history=None):
     """The evaluator after a search, the reason that it stopped, and the solves that it really made."""
     made = []
 
-    def score(latents):
+    def score(latents, query):
         made.append(len(latents))
         return Scores(objective(latents), 0.0)
 
     evaluator = Evaluator(score, latent_size=5, budget=solves, maximise=maximise, history=history)
     settings = SearchSettings(population=8, solves=solves)
-    return evaluator, METHODS["notes"].search(evaluator, settings, np.random.default_rng(seed)), sum(made)
+    return (
+        evaluator,
+        METHODS["notes"].search(evaluator, None, settings, np.random.default_rng(seed)),
+        sum(made),
+    )
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -1,0 +1,219 @@
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import starmap
+
+import numpy as np
+import pytest
+from harness import ROOT, STAND_IN, fingerprint
+
+from notes_hpc import InputError, MBBBeam, Metagrating, run
+from notes_hpc.decoders.deeponet import Decoder
+from notes_hpc.errors import Interrupted
+from notes_hpc.job.file import load_job
+from notes_hpc.job.plan import plan_runs
+from notes_hpc.runtime.one_run import _Attempt
+from notes_hpc.search import descent
+from notes_hpc.search.evaluator import Evaluator, Query
+from notes_hpc.search.methods import METHODS, SearchSettings
+from notes_hpc.search.scorer import LocalScorer
+
+DECODER = Decoder.load(ROOT / "notes_hpc/decoders/shipped/metagrating.safetensors")
+GRATING = {"wavelength_nm": 950, "angle_deg": 55, "material": 3.6, "orders": 8, "cells": 128}
+GRATING_TABLE = '[problem]\nkind = "metagrating"\n' + "".join(f"{k} = {v}\n" for k, v in GRATING.items())
+BEAM = {"width": 24, "height": 8, "volume": 0.5}
+BEAM_TABLE = '[problem]\nkind = "mbb"\n' + "".join(f"{k} = {v}\n" for k, v in BEAM.items())
+
+ON_GRATINGS = [{"method": name} for name in METHODS] + [
+    {"method": "topopt", "variant": variant} for variant in ("adjoint", "lbfgs")
+]
+ON_BEAMS = [{"method": "cma-pixels"}] + [
+    {"method": "topopt", "variant": variant, "start": start}
+    for variant in ("optimality", "lbfgs")
+    for start in ("uniform", "random")
+]
+CASES = [(Metagrating(**GRATING), one) for one in ON_GRATINGS] + [(MBBBeam(**BEAM), one) for one in ON_BEAMS]
+every_case = pytest.mark.parametrize(
+    ("problem", "table"), CASES, ids=[f"{type(p).__name__}-{'-'.join(t.values())}" for p, t in CASES]
+)
+
+
+def search(problem, table, solves, seed=0, history=None, calls=None):
+    """The evaluator after a search, or after `calls` batches, and the solves that it really made."""
+    settings = SearchSettings(solves=solves, **table).suited_to(problem)
+    method, made = METHODS[settings.method], []
+    scorer = LocalScorer(problem, DECODER.on_grid(problem.shape) if method.uses_decoder else None)
+
+    def score(vectors, query):
+        if len(made) == calls:
+            raise Interrupted
+        made.append(len(vectors) * (1 + query.gradient))
+        return scorer.score(vectors, query)
+
+    evaluator = Evaluator(
+        score,
+        latent_size=DECODER.latent_size * method.uses_decoder,
+        budget=solves,
+        maximise=problem.maximise,
+        relaxed_gradients=problem.thresholds,
+        history=history,
+    )
+    with suppress(Interrupted):
+        method.search(evaluator, problem, settings, np.random.default_rng(seed))
+    return evaluator, sum(made)
+
+
+def bits(evaluator):
+    best = evaluator.best()
+    history = {name: rows.tobytes() for name, rows in evaluator.history().items() if name != "seconds"}
+    return history, best.vector.tobytes(), best.objective, best.space
+
+
+def test_notes_beats_cma_on_the_pixels_at_an_equal_budget():
+    grating = Metagrating(**GRATING | {"cells": 256, "orders": 12})
+    notes, pixels = (
+        [search(grating, {"method": method}, 600, seed)[0].best().objective for seed in range(4)]
+        for method in ("notes", "cma-pixels")
+    )
+    assert np.median(notes) > max(pixels)
+    assert np.mean(notes) > np.mean(pixels) + 0.1
+
+
+@every_case
+def test_it_resumes_to_the_same_bits_and_solves_nothing_twice(problem, table, monkeypatch):
+    monkeypatch.setattr(descent, "_KEPT_GRADIENT_BYTES", 0)  # so that L-BFGS needs several legs
+    whole, solves = search(problem, table, 301)
+    history, total = None, 0
+    while total < solves:
+        part, made = search(problem, table, 301, history=history, calls=7)
+        history, total = part.checkpoint(), total + made
+        assert made
+    assert total == solves == whole.solves <= 301
+    assert bits(part) == bits(whole)
+
+
+@every_case
+@pytest.mark.parametrize("solves", [1, 2, 3, 6])
+def test_any_budget_gives_a_result(problem, table, solves):
+    evaluator, made = search(problem, table, solves)
+    assert 0 < made <= solves
+    assert evaluator.best().objective == evaluator.best_so_far()[-1]
+
+
+def test_pixels_that_another_cpu_sampled_are_solved_again():
+    grating, table = Metagrating(**GRATING), {"method": "cma-pixels"}
+    resumed, made = search(grating, table, 60, history=search(grating, table, 40, seed=1)[0].checkpoint())
+    assert made == 60
+    assert bits(resumed) == bits(search(grating, table, 60)[0])
+
+
+@pytest.mark.parametrize("table", [{"method": "cma-pixels"}, {"method": "topopt"}])
+def test_a_checkpoint_holds_a_few_designs_at_most(table):
+    beam = MBBBeam(width=66, height=22, volume=0.5)  # too large for a full covariance
+    evaluator, _ = search(beam, table, 100)
+    assert sum(array.size for array in evaluator.checkpoint().values()) < 7 * 66 * 22
+
+
+def test_optimality_criteria_beat_pixel_lbfgs_which_beats_its_start():
+    beam, uniform = MBBBeam(width=48, height=16, volume=0.4), {"method": "topopt", "start": "uniform"}
+    criteria, lbfgs = (search(beam, uniform | {"variant": v}, 200)[0] for v in ("optimality", "lbfgs"))
+    assert criteria.best().objective < lbfgs.best().objective < lbfgs.best_so_far()[0] / 3
+
+
+@pytest.mark.parametrize(("space", "size"), [("latent", DECODER.latent_size), ("pixels", 128)])
+def test_gradients_match_differences(space, size):
+    scorer = LocalScorer(Metagrating(**GRATING), DECODER.on_grid((128,)))
+    vector, direction = np.random.default_rng(1).standard_normal((2, size))
+    scores = scorer.score(vector + np.outer([0, 2e-4, -2e-4], direction), Query(space, gradient=True))
+    slope = (scores.objectives[1] - scores.objectives[2]) / 4e-4
+    assert scores.gradients[0] @ direction == pytest.approx(slope, rel=0.02)
+
+
+def test_the_linear_decoder_draws_the_same_design_at_any_resolution():
+    latents = DECODER.record.latents[:8]
+    drawn, fine = (DECODER.on_grid((cells,)).linear_logits(latents) > 0 for cells in (256, 768))
+    assert np.mean(drawn == (DECODER.on_grid((256,)).logits(latents) > 0)) > 0.9
+    assert np.mean(drawn == fine[:, 1::3]) > 0.999
+
+
+def every_method_job():
+    def point(problem, table):
+        kind = {"kind": "metagrating"} | GRATING if problem.maximise else {"kind": "mbb"} | BEAM
+        keys = {f"problem.{k}": v for k, v in kind.items()} | {f"search.{k}": v for k, v in table.items()}
+        return "{" + ", ".join(f"{key} = {value!r}" for key, value in keys.items()) + "}"
+
+    return f"[search]\nsolves = 70\npopulation = 6\n[sweep]\ncases = [{', '.join(starmap(point, CASES))}]"
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    job = tmp_path_factory.mktemp("methods") / "job.toml"
+    job.write_text(every_method_job())
+    return job, run(job, job.parent / "out", executor="serial", grain="run")
+
+
+def test_every_method_is_the_same_in_the_other_grain_and_after_a_stop(swept, out, monkeypatch):
+    job, results = swept
+    pause, stopped = _Attempt._pause, set()
+
+    def stop_each_run_once(attempt):
+        if attempt._evaluator.solves >= 25 and attempt._id not in stopped:
+            stopped.add(attempt._id)
+            raise Interrupted
+        pause(attempt)
+
+    monkeypatch.setattr(_Attempt, "_pause", stop_each_run_once)
+    for _ in range(len(CASES) + 1):
+        with suppress(Interrupted):
+            run(job, out, executor="serial", grain="population")
+            break
+    assert len(stopped) == len(CASES)
+    assert fingerprint(out) == fingerprint(results.folder)
+
+
+def test_every_run_reports_a_design_that_can_be_made_and_its_score(swept):
+    _, results = swept
+    table = results.table()
+    assert len(table) == len(CASES)
+    for row in table.to_dict("records"):
+        design, history = results.design(row["run"]), results.history(row["run"])
+        problem = Metagrating(**GRATING) if design.ndim == 1 else MBBBeam(**BEAM)
+        assert problem.evaluate([design])[0] == pytest.approx(row["objective"], rel=1e-7)
+        assert np.isin(design, (0, 1)).all() or abs(design.mean() - 0.5) < 0.02
+        assert {len(rows) for rows in history.values()} == {row["solves"]}
+        assert np.isfinite(history["objectives"]).all()
+        assert history["best_so_far"][-1] == row["objective"]
+        assert ("latents" in history) == METHODS[row["method"]].uses_decoder
+        assert (row["latent_gradient_norm"] > 0) == (row["method"] in ("notes", "lbfgs-deeponet"))
+
+
+def test_a_method_ignores_what_it_does_not_use(write_job):
+    def ids(text):
+        return [one.id for one in plan_runs(load_job(write_job(GRATING_TABLE + text)))]
+
+    topopt = '[search]\nmethod = "topopt"\n'
+    assert ids(topopt) == ids(topopt + 'sigma0 = 3\nvariant = "ridges"\n[decoder]\nmodel = "absent"')
+    assert ids(topopt) == ids(topopt + "[training]\nsteps = 5") != ids(topopt + "starts = 1")
+    assert ids("") == ids('[search]\nvariant = "adjoint"\nstarts = 2')
+
+
+@pytest.mark.parametrize(
+    ("job", "changes", "cause"),
+    [
+        (BEAM_TABLE, {"method": "glonet"}, "no GLOnet generator"),
+        (BEAM_TABLE, {"method": "topopt", "variant": "ridges"}, "choose from lbfgs, optimality"),
+        (GRATING_TABLE, {"method": "topopt", "start": "uniform"}, "its gradient is zero"),
+        (GRATING_TABLE + 'solver = "meent"', {"method": "glonet"}, "'meent' gives no gradient"),
+        (STAND_IN, {"method": "lbfgs-deeponet"}, "Match gives no gradient"),
+    ],
+)
+def test_what_a_problem_cannot_do_is_refused_before_any_work(write_job, out, job, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        run(write_job(job), out, overrides={f"search.{key}": value for key, value in changes.items()})
+    assert not out.exists()
+
+
+def test_no_method_imports_torch(swept, out):
+    script = "import sys, notes_hpc; notes_hpc.run(*sys.argv[1:], executor='serial')"
+    script += "; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, swept[0], out], check=True)
