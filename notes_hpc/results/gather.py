@@ -65,7 +65,7 @@ def _write(
     root = zarr.create_group(folder, attributes=attributes)
     for name, runs in grids.items():
         table = tabulate(runs)
-        shared = {key: value for key, value in runs[0]["settings"].items() if key not in table}
+        shared = {key: value for run in runs for key, value in run["settings"].items() if key not in table}
         group = root.create_group(name, attributes=shared)
         _write_columns(group, table)
         _write_arrays(group, read, list(table["run"]), tuple(runs[0]["shape"]), int(table["solves"].max()))

@@ -49,8 +49,13 @@ def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
     rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype({"objective": float})
     settings = pd.DataFrame([{key: _cell(value) for key, value in run["settings"].items()} for run in runs])
-    varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
+    varied = [name for name in settings if _varies(settings[name], rows["method"])]
     return pd.concat([rows, settings[varied]], axis=1).sort_values([*varied, "seed", "run"], key=_sortable)
+
+
+def _varies(setting: "pd.Series", methods: "pd.Series") -> bool:
+    """Among the methods that have this setting at all."""
+    return setting[methods.isin(methods[setting.notna()].unique())].nunique(dropna=False) > 1
 
 
 def _cell(value: object) -> object:

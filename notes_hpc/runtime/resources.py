@@ -14,6 +14,7 @@ from notes_hpc.job.plan import Case
 
 PROCESS_BYTES = 600 * 2**20  # Python with its libraries, and the final checks of a run
 _BASIS_BYTES_PER_CELL = 1024
+_KEPT_PIXEL_VECTORS, _PIXEL_VECTORS_PER_CANDIDATE = 100, 8  # roughly, in a method without a decoder
 
 
 def allocated_cpus() -> list[int]:
@@ -40,8 +41,14 @@ def local_memory_bytes() -> int:
 
 
 def memory_bytes_per_rank(case: Case) -> int:
-    basis_bytes = _BASIS_BYTES_PER_CELL * math.prod(case.problem.shape) // case.cost.ranks
-    return PROCESS_BYTES + case.cost.memory_bytes // case.cost.ranks + min(basis_bytes, KEPT_BASIS_BYTES)
+    cells = math.prod(case.problem.shape)
+    if case.model:
+        method_bytes = min(_BASIS_BYTES_PER_CELL * cells // case.cost.ranks, KEPT_BASIS_BYTES)
+    else:
+        method_bytes = (
+            8 * cells * (_KEPT_PIXEL_VECTORS + _PIXEL_VECTORS_PER_CANDIDATE * case.search.population)
+        )
+    return PROCESS_BYTES + case.cost.memory_bytes // case.cost.ranks + method_bytes
 
 
 def require_memory(case: Case, available_bytes: float, holder: str) -> None:

@@ -20,7 +20,7 @@ def from_starts(
     generator: np.random.Generator,
 ) -> str:
     """Each start has a generator of its own, so that a resumed search can skip those that are done."""
-    seed = generator.integers(2**63)
+    seed = int(generator.integers(2**63))
     for start in count(int(solves.state.get("start", 0))):
         descend(np.random.default_rng([seed, start]))
         if solves.remaining < SOLVES_TO_DESCEND or start + 1 == starts:

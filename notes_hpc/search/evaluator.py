@@ -93,7 +93,8 @@ class Evaluator:
 
     def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
         """Score as many as the budget allows. Gives the vectors as scored, and values to minimise."""
-        scored = vectors[: self.remaining].astype(np.float32 if space in LATENT_SPACES else np.float64)
+        affordable = vectors[: self.remaining]
+        scored: Vectors = affordable.astype(np.float32) if space in LATENT_SPACES else affordable
         return scored, self._answer(scored, Query(space))
 
     def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:

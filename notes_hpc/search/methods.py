@@ -149,5 +149,5 @@ METHODS = {
         _latent_lbfgs, {"start_scale": 1.0, "starts": None}, uses_decoder=True, fit=_fit_gradients
     ),
     "topopt": Method(_topopt, SearchSettings.neutral_values, uses_decoder=False, fit=_fit_topopt),
-    "glonet": Method(_glonet, {"population": 10}, uses_decoder=False, fit=_fit_glonet),
+    "glonet": Method(_glonet, {"population": 5}, uses_decoder=False, fit=_fit_glonet),
 }

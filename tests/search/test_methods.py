@@ -129,6 +129,16 @@ def test_gradients_match_differences(space, size):
     assert scores.gradients[0] @ direction == pytest.approx(slope, rel=0.02)
 
 
+def test_the_rows_parts_of_a_latent_gradient_add_up():
+    random = np.random.default_rng(0)
+    latent, by_logits = random.standard_normal(DECODER.latent_size), random.standard_normal(1500)
+    whole, *parts = (
+        DECODER.on_grid((1500,), rows).latent_gradient(latent, by_logits)
+        for rows in (slice(None), slice(700), slice(700, None))
+    )
+    np.testing.assert_allclose(sum(parts), whole, atol=1e-4 * abs(whole).max())
+
+
 def test_the_linear_decoder_draws_the_same_design_at_any_resolution():
     latents = DECODER.record.latents[:8]
     drawn, fine = (DECODER.on_grid((cells,)).linear_logits(latents) > 0 for cells in (256, 768))
@@ -175,6 +185,8 @@ def test_every_run_reports_a_design_that_can_be_made_and_its_score(swept):
     _, results = swept
     table = results.table()
     assert len(table) == len(CASES)
+    assert "search.variant" in table
+    assert "decoder.model" not in table  # the methods that have one share it
     for row in table.to_dict("records"):
         design, history = results.design(row["run"]), results.history(row["run"])
         problem = Metagrating(**GRATING) if design.ndim == 1 else MBBBeam(**BEAM)
@@ -213,7 +225,6 @@ def test_what_a_problem_cannot_do_is_refused_before_any_work(write_job, out, job
     assert not out.exists()
 
 
-def test_no_method_imports_torch(swept, out):
-    script = "import sys, notes_hpc; notes_hpc.run(*sys.argv[1:], executor='serial')"
-    script += "; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script, swept[0], out], check=True)
+def test_the_methods_import_no_torch():
+    script = f"import sys, notes_hpc.runtime.one_run; notes_hpc.Metagrating(**{GRATING}).optimisers()"
+    subprocess.run([sys.executable, "-c", script + "; assert 'torch' not in sys.modules"], check=True)

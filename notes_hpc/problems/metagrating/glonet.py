@@ -5,6 +5,8 @@ at the best that it meets. As in the original, the noise is added to the network
 blurred and squashed ever more steeply. The network here is a perceptron, differentiated by hand.
 """
 
+import math
+
 import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays
@@ -13,9 +15,9 @@ from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Options, Solves
 
 _HIDDEN = 64
 _LEAK = 0.2
-_BLUR_PERIODS = 0.012
-_STEEPNESS_RANGE = (2.0, 20.0)
-_TEMPERATURE = 0.2
+_BLUR_PERIODS = 0.004
+_STEEPNESS_RANGE = (3.0, 30.0)
+_TEMPERATURE = 0.1
 _RATE_SUM = 1.0  # the learning rate times the steps: a short budget takes long strides
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _SAMPLED_SHARE = 0.05  # of the budget, kept to score thresholded designs from the trained generator
@@ -24,19 +26,18 @@ _SAMPLED_SHARE = 0.05  # of the budget, kept to score thresholded designs from t
 def train(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
     steps = int((1 - _SAMPLED_SHARE) * solves.budget) // (GRADIENT_SOLVES * options.population)
     state = _untrained(cells, random) | solves.state
-    noise_seed = random.integers(2**63)
+    noise_seed = int(random.integers(2**63))
 
-    def noise(step: int, count: int) -> Floats:
-        return np.random.default_rng([noise_seed, step]).uniform(-1, 1, (count, cells))
+    def noise(step: int) -> Floats:
+        return np.random.default_rng([noise_seed, step]).uniform(-1, 1, (options.population, cells))
 
     for step in range(int(state["step"]), steps):
         steepness = float(np.interp(step, (0, steps), _STEEPNESS_RANGE))
-        gradients = _gradients(state, noise(step, options.population), steepness, solves)
+        gradients = _gradients(state, noise(step), steepness, solves)
         state = _adam_step(state, gradients, _RATE_SUM / steps)
         solves.mark(state)
-    for step in range(steps, steps + solves.remaining):
-        if solves.remaining:
-            solves.losses(_generate(state, noise(step, options.population))[1], "pixels")
+    for step in range(steps, steps + math.ceil(solves.remaining / options.population)):
+        solves.losses(_generate(state, noise(step))[1], "pixels")
 
 
 def _untrained(cells: int, random: np.random.Generator) -> NamedArrays:
