@@ -60,6 +60,7 @@ def solve_on_these_ranks(design_file: str, repeats: int, **settings: Any) -> Non
         COMM_WORLD.barrier()
         wall, cpu = time.perf_counter(), time.process_time()
         compliance = beam.evaluate(designs)[0]
+        assert not beam.uses_petsc or beam._workspace.solver.converged, "timed the fallback"
         times.append(
             [COMM_WORLD.allreduce(t, MAX) for t in (time.perf_counter() - wall, time.process_time() - cpu)]
         )

@@ -17,7 +17,7 @@ from notes_hpc.errors import InputError
 # Cells are decoded in fixed tiles, one design at a time, so BLAS always sees the same shapes and rounds
 # the same way. A tile's basis stays in cache across a batch, and is too small for BLAS to thread.
 TILE_CELLS = 512
-KEPT_BASIS_BYTES = 512 * 2**20
+KEPT_BASIS_BYTES = 2 * 2**30  # less than a solver needs for as many cells
 _TILES_PER_CHUNK = 64
 
 

@@ -13,7 +13,7 @@ from notes_hpc.errors import InputError
 from notes_hpc.job.plan import Case
 
 PROCESS_BYTES = 600 * 2**20  # Python with its libraries, and the final checks of a run
-_BASIS_BYTES_PER_CELL = 1024
+_BASIS_BYTES_PER_CELL = 512  # 128 functions in single precision
 
 
 def allocated_cpus() -> list[int]:

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,9 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+_ONE_AT_A_TIME = Lock()  # PETSc is not safe for threads
+
+
 class PetscSolver:
     """Every rank of `communicator` builds one and makes the same calls, and all get the same answers.
 
@@ -55,14 +59,16 @@ class PetscSolver:
         self.converged = False  # whether the last call did without the direct solver
 
     def compliance(self, young: Floats) -> float:
-        compliance = self._iterate(young)
-        return compliance if self.converged else float(self._fall_back("compliance", young))
+        with _ONE_AT_A_TIME:
+            compliance = self._iterate(young)
+            return compliance if self.converged else float(self._fall_back("compliance", young))
 
     def displacements(self, young: Floats) -> Floats:
         displacements = np.empty(self._structure.loads.shape)
-        self._iterate(young, displacements)
-        if not self.converged:
-            displacements[:] = self._fall_back("displacements", young)
+        with _ONE_AT_A_TIME:
+            self._iterate(young, displacements)
+            if not self.converged:
+                displacements[:] = self._fall_back("displacements", young)
         return displacements
 
     def _iterate(self, young: Floats, displacements: Floats | None = None) -> float:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -60,11 +60,17 @@ class Elasticity(Problem):
     def _check_combinations(self) -> Self:
         if self.solver == "direct" and self.ranks > 1:
             raise ValueError(f'solver = "direct" runs on one rank, not ranks = {self.ranks}: use "petsc"')
+        if self.solver == "direct" and self.petsc_options:
+            raise ValueError('petsc_options have no effect with solver = "direct"')
         if self.filter_unit == "height" and self.filter_radius > 1:
             raise ValueError(
                 f'filter_radius = {self.filter_radius} must be at most 1 with filter_unit = "height"'
             )
         return self
+
+    def identity(self) -> dict[str, Any]:
+        used = {"solver": "petsc"} if self.uses_petsc else {"solver": "direct", "petsc_options": ""}
+        return super().identity() | used
 
     @abstractmethod
     def build_structure(self) -> Structure: ...
@@ -92,7 +98,10 @@ class Elasticity(Problem):
         return _cone_filter(self.shape, self.filter_radius_elements)
 
     def prepare(self) -> None:
-        self._workspace.prepare()
+        _load_kernels()
+        if "solver" not in vars(self._workspace):
+            self.project(np.zeros((1, *self.shape)))
+            self._workspace.solver  # noqa: B018 - builds it
 
     def cost(self) -> Cost:
         if not self.uses_petsc:
@@ -181,17 +190,17 @@ class Elasticity(Problem):
     def _workspace(self) -> "_Workspace":
         # Ranks must agree on when a shared solver is rebuilt, so each communicator has a cache of its own.
         # A workspace keeps its communicator alive, so the id cannot pass to another.
-        cache = _workspaces.setdefault(id(self._communicator), {})
+        recent = _workspaces.setdefault(id(self._communicator), {})
         key = type(self), self.model_dump_json(exclude={"volume", "filter_radius", "filter_unit"})
-        workspace = cache.pop(key, None)
+        workspace = recent.pop(key, None)
         if workspace is None:
             while (
-                len(cache) > _IDLE_WORKSPACES
-                or sum(w.cost.memory_bytes for w in cache.values()) > _IDLE_BYTES
+                len(recent) > _IDLE_WORKSPACES
+                or sum(w.cost.memory_bytes for w in recent.values()) > _IDLE_BYTES
             ):
-                del cache[next(iter(cache))]
+                del recent[next(iter(recent))]
             workspace = _Workspace(self)
-        cache[key] = workspace
+        recent[key] = workspace
         return workspace
 
 
@@ -230,14 +239,16 @@ class _Workspace:
 
         return PetscSolver(structure, problem._communicator, problem.petsc_options)
 
-    def prepare(self) -> None:
-        """Build the solver, and load the kernels on a tiny grid with void enough to need them all."""
-        if "solver" not in vars(self):
-            self.solver  # noqa: B018
-            tiny = self._problem.model_copy(update={"width": 4, "height": 4, "solver": "direct", "ranks": 1})
-            densities = tiny.project(np.zeros((1, 4, 4)))
-            densities[:, :, 1] = 0
-            tiny.evaluate(densities)
+
+@cache
+def _load_kernels() -> None:
+    """On a small cantilever, with void enough to need them all."""
+    from notes_hpc.problems.elasticity.direct import DirectSolver
+
+    fixed, loads, none = np.zeros((5, 5, 2), bool), np.zeros((1, 5, 5, 2)), np.zeros((4, 4), bool)
+    fixed[:, 0], loads[0, 0, -1, 1] = True, -1
+    young = young_modulus(np.repeat([[1.0], [0], [0], [0]], 4, axis=1))
+    DirectSolver(Structure(4, 4, fixed, loads, np.ones(1), none, none)).compliance(young)
 
 
 _workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first

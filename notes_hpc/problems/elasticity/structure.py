@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
+from notes_hpc.errors import InputError
 
 POISSON_RATIO = 0.3
 VOID_MODULUS = 1e-9
@@ -28,6 +29,22 @@ class Structure:
     case_weights: Floats  # (cases,)
     passive_solid: Booleans  # (height, width)
     passive_void: Booleans  # (height, width)
+
+    def __post_init__(self) -> None:
+        """The solvers' kernels check no index."""
+        elements, components = (self.height, self.width), (self.height + 1, self.width + 1, 2)
+        expected = {
+            "fixed": (components, bool),
+            "loads": ((len(self.case_weights), *components), float),
+            "passive_solid": (elements, bool),
+            "passive_void": (elements, bool),
+        }
+        for name, (shape, kind) in expected.items():
+            array = getattr(self, name)
+            if array.shape != shape or array.dtype != kind:
+                raise InputError(
+                    f"{name} must be {kind.__name__} of shape {shape}, not {array.dtype} {array.shape}"
+                )
 
     @cached_property
     def loaded(self) -> Integers:

@@ -1,7 +1,6 @@
 """Dense kernels on a tile of eight rows, each held in one vector register.
 
-In memory, a tile's rows are `TILE` values apart. Like `simd`, this is compiled into its callers, whose
-caches do not notice a change here.
+In memory, a tile's rows are `TILE` values apart.
 """
 
 from typing import Any

@@ -20,9 +20,10 @@ _COMMENT_MARKS = "#%!/"
 _EXAMPLE_HEADER = "'wavelength (nm), n, k'"
 _ALIASES = {
     "wavelength": re.compile(r"wave ?length.*|(wl|wvl|lambda|λ)\b.*|.*\b(nm|um)\b.*"),
-    "n": re.compile(r"n\b.*|.*\(n\)|re\(.*|real.*|(refractive )?index(,? n)?|index of refraction"),
-    "k": re.compile(r"(k|κ|kappa)\b.*|.*\bk\)?|im\(.*|imag.*|extinction.*"),
+    "n": re.compile(r"n\b.*|(?!im).*\(n\)|re\(.*|real.*|(refractive )?index(,? n)?|index of refraction"),
+    "k": re.compile(r"(k|κ|kappa)\b.*|.*\bk\)?|im\(.*|imag.*|ext(inction|\b).*"),
 }
+_PERMITTIVITY = re.compile(r"eps|ε|permittiv|dielectric")
 
 
 class _Unit(NamedTuple):
@@ -127,6 +128,11 @@ def _header(row: _Row) -> _Columns | None:
         if len(matches) > 1:
             raise InputError(f"line {row.line} has several columns for {name}: keep one")
     found = {name: matches[0] for name, matches in places.items() if matches}
+    for place in found.values():
+        if _PERMITTIVITY.search(labels[place]):
+            raise InputError(f"line {row.line}: {labels[place]!r} is a permittivity; give its root, n and k")
+    if "k" not in found and (unread := [label for label in labels[max(found.values()) + 1 :] if label]):
+        raise InputError(f"line {row.line}: is {unread[0]!r} the absorption? Name it k, or remove the column")
     return _Columns(found, labels[found["wavelength"]], len(labels))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -51,6 +52,10 @@ class Metagrating(Problem):
     def _resolve_material(self) -> Self:
         self._index = refractive_index(self.material, self.wavelength_nm)
         return self
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Validated afresh, or a new wavelength or material would keep the old index."""
+        return type(self)(**{**dict(self), **update}) if update else super().model_copy(deep=deep)
 
     def identity(self) -> dict[str, Any]:
         n, k = self._index.real, self._index.imag
@@ -128,16 +133,19 @@ class Metagrating(Problem):
             return float(_by_modal(self.stack._replace(orders=orders), design[None])[0])
 
         at_100 = efficiency_at(100)
-        change = (at_100 if self.orders < 100 else efficiency_at(2 * self.orders)) - float(objective)
+        change = (at_100 if self.orders <= 50 else efficiency_at(2 * self.orders)) - float(objective)
         return {
             "efficiency_100_orders": at_100,
             "truncation_error": abs(change),
             "converged": abs(change) <= CONVERGENCE_TOLERANCE,
         }
 
+    def prepare(self) -> None:
+        _load_solver(self.solver, absorbs=bool(self._index.imag))
+
     def cost(self) -> Cost:
         size = 2 * self.orders + 1
-        slowdown = 20 if self.solver == "meent" else 4 if self._index.imag else 1
+        slowdown = 30 if self.solver == "meent" else 2.5 if self._index.imag else 1
         return Cost(seconds=slowdown * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=500 * size**2)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
@@ -154,6 +162,14 @@ class Metagrating(Problem):
         axes.set(
             xlim=(0, period_nm), ylim=(-substrate_nm, 1.1 * THICKNESS_NM), xticks=[], yticks=[], aspect=1
         )
+
+
+@cache
+def _load_solver(solver: str, *, absorbs: bool) -> None:
+    small = Metagrating(
+        wavelength_nm=1000, angle_deg=60, material=(3.5, 0.1 * absorbs), cells=3, orders=2, solver=solver
+    )
+    small.evaluate([[1, 0, 0]])
 
 
 def _by_modal(stack: Stack, designs: Floats) -> Floats:

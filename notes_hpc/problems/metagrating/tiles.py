@@ -58,10 +58,6 @@ def _splat(builder: Any, scalar: Any) -> Any:
     return _shuffle(builder, first, first, [0] * _WIDTH)
 
 
-def _add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
-    return fused_multiply_add(builder, a, b, total)
-
-
 def _times_i(builder: Any, row: Any) -> Any:
     lanes = [lane - 1 if lane % 2 else _WIDTH + lane + 1 for lane in range(_WIDTH)]
     return _shuffle(builder, row, builder.fneg(row), lanes)
@@ -104,7 +100,9 @@ def _multiply_tiles(
             for lane in range(first, first + LANES):
                 factor = a.load_splat(loop.index, i, lane)
                 for tile, row in zip(sums, rows, strict=True):
-                    builder.store(_add_product(builder, builder.load(tile[lane]), factor, row), tile[lane])
+                    builder.store(
+                        fused_multiply_add(builder, factor, row, builder.load(tile[lane])), tile[lane]
+                    )
     for j, tile in zip(js, sums, strict=True):
         rows = [builder.load(total) for total in tile]
         if a.parts == 2:
@@ -140,7 +138,9 @@ def combine(builder: Any, out: _Matrix, i: Any, j: Any, x: Any, a: _Matrix, y: A
     """Set the tile of `out` to that of x a + y b, for real x and y."""
     x, y = _splat(builder, x), _splat(builder, y)
     pairs = zip(a.load_tile(i, j), b.load_tile(i, j), strict=True)
-    out.store_tile(i, j, [_add_product(builder, builder.fmul(x, left), y, right) for left, right in pairs])
+    out.store_tile(
+        i, j, [fused_multiply_add(builder, y, right, builder.fmul(x, left)) for left, right in pairs]
+    )
 
 
 @_operation
@@ -172,7 +172,7 @@ def negated_inverse(builder: Any, out: _Matrix, a: _Matrix, k: Any) -> None:
 
     def add_multiple(total: Any, factor: list[Any], row: Any) -> Any:
         for part, turned in zip(factor, (row, _times_i(builder, row)), strict=False):
-            total = _add_product(builder, total, part, turned)
+            total = fused_multiply_add(builder, part, turned, total)
         return total
 
     rows = a.load_tile(k, k)
@@ -184,7 +184,7 @@ def negated_inverse(builder: Any, out: _Matrix, a: _Matrix, k: Any) -> None:
             factor = [builder.fdiv(_ROW([-1.0] * _WIDTH), column[pivot][0])]
         else:
             re, im = column[pivot]
-            norm = _add_product(builder, builder.fmul(re, re), im, im)
+            norm = fused_multiply_add(builder, im, im, builder.fmul(re, re))
             factor = [builder.fdiv(builder.fneg(re), norm), builder.fdiv(im, norm)]
         unit = _ROW([float(lane == lanes[0]) for lane in range(_WIDTH)])
         scaled = add_multiple(_ROW(None), factor, _shuffle(builder, rows[pivot], unit, replace))

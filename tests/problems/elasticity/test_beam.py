@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -158,3 +159,15 @@ def test_a_grid_too_large_for_memory_is_refused_with_the_estimate(monkeypatch):
     monkeypatch.setattr(elasticity.psutil, "virtual_memory", lambda: memory)
     with pytest.raises(InputError, match=r"900 x 300 needs about 0\.\d GB.*has 0\.1 GB"):
         MBBBeam(width=900, height=300, volume=0.5, solver="direct").evaluate(np.ones((1, 300, 900)))
+
+
+def test_identity_holds_the_solver_that_is_used():
+    grid = {"width": 8, "height": 4, "volume": 0.5}
+    assert MBBBeam(**grid, petsc_options="-unused").identity() == MBBBeam(**grid, solver="direct").identity()
+    assert MBBBeam(**grid, ranks=2).identity()["solver"] == "petsc"
+
+
+def test_a_structure_with_transposed_supports_is_refused():
+    structure = MBBBeam(width=8, height=4, volume=0.5).structure
+    with pytest.raises(InputError, match="fixed must be bool of shape"):
+        dataclasses.replace(structure, fixed=structure.fixed.swapaxes(0, 1))

@@ -167,3 +167,9 @@ def test_the_drawing_spans_one_period():
     grating().draw(axes, WRAPPED)
     assert axes.get_xlim() == pytest.approx((0, 1100 / np.sin(np.pi / 3)))
     assert np.array_equal(axes.patches[-1].get_data().values, 325 * WRAPPED)
+
+
+def test_a_copy_at_another_wavelength_has_that_wavelengths_index():
+    settings = {"angle_deg": 60, "material": "silicon"}
+    copy = Metagrating(wavelength_nm=1100, **settings).model_copy(update={"wavelength_nm": 900})
+    assert copy.stack == Metagrating(wavelength_nm=900, **settings).stack

@@ -15,6 +15,8 @@ def index_from(tmp_path, content):
     [
         "wavelength (nm),n,k\n900,3.6,0.2\n1100,3.4,0\n",
         "900,3.6,0.2\n1100,3.4,0",
+        "wavelength,Re(n),Im(n)\n900,3.6,0.2\n1100,3.4,0",
+        "wavelength,n,Ext. coeff.\n900,3.6,0.2\n1100,3.4,0",
         "1.1 3.4 0\n 0.9   3.6  2E-1\n",
         "9e-7\t3.6\t0.2\n1.1e-6\t3.4\t0\n",
         "\ufeffSi, 300 K\r\n\r\nWellenlänge [µm];N;K\r\n0,9;3,6;0,2\r\n;;\r\n1,1;3,4;0\r\nSource: ours\r\n",
@@ -51,6 +53,8 @@ def test_k_is_optional(tmp_path):
         ("900,3.6\n950,3.5\n", "1000 is outside .* 900 to 950 nm"),
         ("900,3.6,-0.2\n1100,3.4,0\n", "k = -0.1"),
         ("", "no rows"),
+        ("wavelength (nm),Re(eps),Im(eps)\n900,13,0\n1100,12,0\n", "is a permittivity"),
+        ("wavelength,n,k1\n900,3.6,0.2\n1100,3.4,0\n", "is 'k1' the absorption"),
         (bytes(range(256)), "no rows"),
     ],
 )
