@@ -55,7 +55,7 @@ def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
 
 def _varies(setting: "pd.Series", methods: "pd.Series") -> bool:
     """Among the methods that have this setting at all."""
-    return setting[methods.isin(methods[setting.notna()].unique())].nunique(dropna=False) > 1
+    return bool(setting[methods.isin(methods[setting.notna()].unique())].nunique(dropna=False) > 1)
 
 
 def _cell(value: object) -> object:

@@ -83,10 +83,11 @@ class LocalScorer:
         }
 
     def _designs(self, vectors: Vectors, space: str) -> Iterator[Floats]:
+        doubles = np.asarray(vectors, np.float64)
         if space not in (*LATENT_SPACES, "pixels"):
-            yield self._problem.space(space).designs(vectors.astype(np.float64))
+            yield self._problem.space(space).designs(doubles)
             return
-        for batch in self._split(vectors, _CELLS_DECODED_AT_ONCE):
+        for batch in self._split(doubles, _CELLS_DECODED_AT_ONCE):
             for logits in self._split(self._own_logits(batch, space), _CELLS_SOLVED_AT_ONCE):
                 yield self._problem.project(self._whole(logits, space))
 
@@ -100,7 +101,7 @@ class LocalScorer:
             return np.concatenate(self._communicator.allgather(logits), axis=1)
         return logits
 
-    def _split[Batch: Vectors](self, batch: Batch, cells: int) -> list[Batch]:
+    def _split(self, batch: Floats, cells: int) -> list[Floats]:
         size = max(1, cells // math.prod(self._problem.shape))
         return [batch[start : start + size] for start in range(0, len(batch), size)]
 
