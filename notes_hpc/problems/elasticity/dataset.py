@@ -10,7 +10,7 @@ from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.errors import RunError
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
 from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.problem import DEFAULT_FILTER_RADIUS_ELEMENTS, MAX_SIDE_ELEMENTS
+from notes_hpc.problems.elasticity.problem import MAX_SIDE_ELEMENTS
 
 if TYPE_CHECKING:
     from notes_hpc.problems.elasticity.optimality import Optimum
@@ -23,23 +23,33 @@ _MIGRATION_CHANCE = 0.25  # that the parent comes from a neighbouring volume ins
 # Designs at one volume are the same if less than this share of the material has moved.
 _SAME_DESIGN_SHARE = 0.01
 _FAMILY_CORRELATION = 0.9
-_GRADIENT_COST_SOLVES = 2
+_STEP_COST_SOLVES = 2  # with its gradient and update, and designs that are greyer than a search's
 
 
 class BeamRecipe(DatasetRecipe):
     """Each batch breeds its own population at every volume, and keeps the best distinct designs of each."""
 
-    training_defaults: ClassVar[Mapping[str, Any]] = {"latent_size": 60}
+    training_defaults: ClassVar[Mapping[str, Any]] = {
+        "latent_size": 60,
+        "fourier_scale": 6.0,
+        "steps": 8_000,
+        "learning_rate": 6e-3,
+        "latent_noise": 0.8,  # a random latent then draws one layout, rather than broken parts of several
+        "beta_end": 8.0,
+        "binarisation": 2.0,
+    }
 
-    batches: PositiveInt = 16
+    batches: PositiveInt = 8
     width: Side = 192
     height: Side = 64
-    filter_radius: PositiveFloat = DEFAULT_FILTER_RADIUS_ELEMENTS
+    # In elements, taken by the batches in turn. Narrow filters give the many members that suit fine grids,
+    # and wide ones the few that suit coarse grids. Plain trusses trap a search, so wide ones are rare.
+    filter_radii: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (2, 1.4, 2, 1.4, 2, 1.4, 2, 4)
     volumes: Annotated[tuple[Volume, ...], Field(min_length=1)] = (0.25, 0.35, 0.4, 0.45, 0.55)
     # These three count per batch and volume.
     starts: PositiveInt = 6
-    restarts: NonNegativeInt = 20
-    keep: PositiveInt = 12
+    restarts: NonNegativeInt = 50
+    keep: PositiveInt = 24
     solves: PositiveInt = 40  # for each start and restart
     max_excess: NonNegativeFloat = 0.03  # of a kept design's compliance, relative to the best beside it
     variant_volume: NonNegativeFloat = 0.015  # that an erosion removes, and a dilation adds
@@ -59,9 +69,14 @@ class BeamRecipe(DatasetRecipe):
         from notes_hpc.problems.elasticity.optimality import optimise
 
         random = np.random.default_rng([self.seed, batch])
-        populations = [self._first_population(random, volume) for volume in self.volumes]
+        radius = self.filter_radii[batch % len(self.filter_radii)]
+        beams = [
+            MBBBeam(width=self.width, height=self.height, volume=volume, filter_radius=radius)
+            for volume in self.volumes
+        ]
+        populations = [self._first_population(random, beam) for beam in beams]
         for _ in range(self.restarts):
-            for index, volume in enumerate(self.volumes):
+            for index, beam in enumerate(beams):
                 nearby = populations[max(index - 1, 0) : index + 2]
                 source = populations[index]
                 if random.random() < _MIGRATION_CHANCE:
@@ -69,19 +84,20 @@ class BeamRecipe(DatasetRecipe):
                 parent = source[random.integers(min(len(source), _PARENTS))]
                 partners = [one.fractions for population in nearby for one in population[: 2 * _PARENTS]]
                 logits = perturbed_logits(random, parent.fractions, partners)
-                child = optimise(self._beam(volume), logits, self.solves)
+                child = optimise(beam, logits, self.solves)
                 populations[index] = _best_distinct([*populations[index], child])
 
         kept = [self._kept(population) for population in populations]
         designs = np.array([one.fractions for population in kept for one in population], dtype=np.float32)
         compliances = np.array([one.compliance for population in kept for one in population])
         volumes = np.repeat(self.volumes, [len(population) for population in kept])
-        return Samples(designs, compliances, _families(designs), {"volume": volumes})
+        conditions = {"volume": volumes, "filter_radius": np.full(len(designs), radius)}
+        return Samples(designs, compliances, _families(designs), conditions)
 
     def batch_seconds(self) -> float:
-        fine, coarse = (self._beam(self.volumes[0], coarsening).cost().seconds for coarsening in (1, 2))
-        seconds_a_step = self.starts * coarse + (self.starts + self.restarts) * fine
-        return _GRADIENT_COST_SOLVES * len(self.volumes) * self.solves * seconds_a_step
+        solve_seconds = MBBBeam(width=self.width, height=self.height, volume=self.volumes[0]).cost().seconds
+        solves = len(self.volumes) * (self.starts + self.restarts) * self.solves
+        return _STEP_COST_SOLVES * solves * solve_seconds
 
     def variants(self, designs: Singles) -> list[Singles]:
         changes = (-self.variant_volume, self.variant_volume) if self.variant_volume else ()
@@ -90,16 +106,12 @@ class BeamRecipe(DatasetRecipe):
             for change in changes
         ]
 
-    def _beam(self, volume: float, coarsening: int = 1) -> MBBBeam:
-        width, height = self.width // coarsening, self.height // coarsening
-        return MBBBeam(width=width, height=height, volume=volume, filter_radius=self.filter_radius)
-
-    def _first_population(self, random: np.random.Generator, volume: float) -> list["Optimum"]:
+    def _first_population(self, random: np.random.Generator, fine: MBBBeam) -> list["Optimum"]:
         """Random starts settle on a grid of half the size first, which leaves fewer thin members."""
         from notes_hpc.problems.elasticity.dataset_restarts import random_logits, refined_logits
         from notes_hpc.problems.elasticity.optimality import optimise
 
-        fine, coarse = self._beam(volume), self._beam(volume, coarsening=2)
+        coarse = MBBBeam(width=self.width // 2, height=self.height // 2, volume=fine.volume)
         drafts = [
             optimise(coarse, random_logits(random, coarse.shape), self.solves) for _ in range(self.starts)
         ]
@@ -107,7 +119,7 @@ class BeamRecipe(DatasetRecipe):
             [optimise(fine, refined_logits(draft.fractions, fine.shape), self.solves) for draft in drafts]
         )
         if not population:
-            raise RunError(f"every solve failed on the {self.width} x {self.height} beam at volume {volume}")
+            raise RunError(f"every solve failed at {self.width} x {self.height} and volume {fine.volume}")
         return population
 
     def _kept(self, population: list["Optimum"]) -> list["Optimum"]:

@@ -41,6 +41,16 @@ def test_a_batch_depends_on_the_seed_and_its_number_alone():
     assert len({designs(0), designs(1), designs(1, seed=1)}) == 3
 
 
+def test_batches_take_the_filter_radii_in_turn():
+    recipe = BeamRecipe(**SMALL | {"restarts": 0, "solves": 5, "filter_radii": [1.5, 3]})
+    for batch, radius in enumerate([1.5, 3, 1.5]):
+        samples = recipe.generate(batch)
+        beam = MBBBeam(width=48, height=16, volume=0.4, filter_radius=radius)
+        assert set(samples.conditions["filter_radius"]) == {radius}
+        scored = beam.evaluate([beam.filtered(samples.designs[0].astype(float))])[0]
+        assert scored == pytest.approx(samples.objectives[0], rel=1e-5)
+
+
 def test_the_recipe_ignores_the_grid_and_volume_of_the_job():
     beams = MBBBeam(width=96, height=32, volume=0.5), MBBBeam(width=1536, height=512, volume=0.3)
     assert beams[0].dataset_recipe(SMALL) == beams[1].dataset_recipe(SMALL) == BeamRecipe(**SMALL)
@@ -84,6 +94,7 @@ def test_a_volume_with_no_good_solve_is_an_error(monkeypatch):
         ({"volumes": [0.4, 1.2]}, r"volumes\.1 = 1\.2"),
         ({"volumes": [0.4, 0.3]}, "increasing order"),
         ({"volumes": [0.4], "variant_volume": 0.5}, r"variant_volume = 0\.5"),
+        ({"filter_radii": [2, 0]}, r"filter_radii\.1 = 0"),
         ({"height": 1}, "height = 1"),
         ({"volume": 0.4}, "did you mean 'volumes'"),
     ],
