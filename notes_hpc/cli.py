@@ -199,6 +199,24 @@ def table(
 
 
 @app.command()
+def report(
+    folder: Folder,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Keep only the runs with this setting.")
+    ] = None,
+    rescore_seconds: Annotated[
+        float, typer.Option(min=0, help="The most time to spend re-scoring training designs.")
+    ] = 20.0,
+) -> None:
+    """Write a page of tables and figures into the store, and print its path."""
+    from notes_hpc.job.file import parse_assignments
+    from notes_hpc.report.page import write_report
+    from notes_hpc.results.store import Store
+
+    print(write_report(Store.open(folder), parse_assignments(only or [], "--only"), rescore_seconds))
+
+
+@app.command()
 def supervise(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     max_stalled_requeues: Annotated[int, typer.Option(help="Requeues in a row that may save nothing.")] = 3,

@@ -77,13 +77,13 @@ class Job:
             axis[:] = {repr(point): point for point in points}.values()
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Iterable[str], option: str = "--set") -> dict[str, Any]:
     """KEY=VALUE pairs from the command line. A value that is not TOML is text, so it needs no quotes."""
     values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
-            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}")
+            raise InputError(f"{option} needs KEY=VALUE, not {assignment!r}")
         try:
             values[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:

@@ -42,6 +42,7 @@ class Problem(Settings, ABC):
     objective_name: ClassVar[str] = "objective"
     revision: ClassVar[int] = 1  # raise it when results change, so that stored runs are not reused
     shipped_decoder: ClassVar[str | None] = None
+    code_settings: ClassVar[tuple[str, ...]] = ()  # those that can load code, which a report never applies
 
     @property
     @abstractmethod
@@ -77,6 +78,10 @@ class Problem(Settings, ABC):
     def draw(self, axes: "Axes", design: Floats) -> None:
         axes.imshow(np.atleast_2d(design), cmap="gray_r", vmin=0, vmax=1, aspect="auto")
         axes.set(xticks=[], yticks=[])
+
+    def draw_field(self, axes: "Axes", design: Floats) -> bool:
+        """Solve a design and draw its field, with a labelled colour bar. False if nothing was drawn."""
+        return False
 
     def as_batch(self, values: ArrayLike, name: str, *, fractions: bool = False) -> Floats:
         """`values` as a finite (batch, *shape) array, within [0, 1] if `fractions`."""

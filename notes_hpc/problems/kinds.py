@@ -50,13 +50,19 @@ def load_source(source: Source) -> ModuleType:
     return sys.modules[source.module]
 
 
+def built_in(name: str) -> type[Problem] | None:
+    """One of our own problems. No other module is imported, whatever the name."""
+    module_name, _, class_name = _BUILT_IN.get(name, "").partition(":")
+    return getattr(import_module(module_name), class_name) if class_name else None
+
+
 def find_kind(name: object, folder: Path, file_beside_job: Callable[[str], Path | None]) -> Kind:
     if name is None:
         raise InputError(f"kind is required: {', '.join(_BUILT_IN)} or module:Class")
     name = str(name)
-    module_name, _, class_name = _BUILT_IN.get(name, name).partition(":")
-    if name in _BUILT_IN:
-        return Kind(name, getattr(import_module(module_name), class_name))
+    if ours := built_in(name):
+        return Kind(name, ours)
+    module_name, _, class_name = name.partition(":")
     if not class_name:
         raise unknown("kind", name, [*_BUILT_IN, "module:Class"])
 

@@ -19,6 +19,7 @@ from notes_hpc.runtime.one_run import Report, RunOrder
 from notes_hpc.runtime.progress import Progress, say
 from notes_hpc.runtime.scheduler import Activity, Scheduler
 from notes_hpc.runtime.scoring import ScatteredScorer
+from notes_hpc.runtime.usage import UsageMeter
 from notes_hpc.runtime.work import Work
 
 _RECLAIM_SECONDS = 1.0
@@ -28,6 +29,7 @@ class Driver:
     def __init__(self, work: Work, executor: Executor, grain: Grain, progress: Progress) -> None:
         self._work, self._executor, self._grain, self._progress = work, executor, grain, progress
         self._scheduler = Scheduler(executor, self._tick)
+        self._usage = UsageMeter(work.store, work.job.name, self._scheduler)
         self._costs = work.measured_costs()
         self._stop_path = work.store.lock_path(f"stop-{uuid.uuid4().hex}")
         self._claimed_elsewhere: deque[tuple[float, Run]] = deque()
@@ -39,12 +41,14 @@ class Driver:
             for ranks in sorted({run.case.cost.ranks for run in runs}, reverse=True):
                 self._executor.regroup(ranks)
                 self._backlog = Backlog((run for run in runs if run.case.cost.ranks == ranks), self._costs)
-                self._scheduler.run(self._activities())
+                with self._usage.measuring(ranks):
+                    self._scheduler.run(self._activities())
         finally:
             self._stop_path.unlink(missing_ok=True)
 
     def _tick(self) -> None:
         self._progress.tick()
+        self._usage.tick()
         if stop.requested():
             with suppress(OSError):  # on a full disk, the workers stop at their own next write
                 self._stop_path.touch()

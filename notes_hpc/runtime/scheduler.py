@@ -47,6 +47,12 @@ class Scheduler:
         self._answered: deque[_Call] = deque()
         self._tickets = itertools.count()
         self._error: Exception | None = None
+        self._ends_less_starts = 0.0
+
+    @property
+    def busy_seconds(self) -> float:
+        """The time for which workers have held tasks, from submission to collection, summed over them."""
+        return self._ends_less_starts + len(self._flights) * time.monotonic()
 
     def gather(self, tasks: Sequence[Task], limit_seconds: float | None = None) -> list[Any]:
         """From an activity: the tasks' values, in order. Raises the first error among them."""
@@ -105,11 +111,13 @@ class Scheduler:
             attempt, ticket = self._queue.popleft(), next(self._tickets)
             attempt.count += 1
             self._flights[ticket] = attempt
+            self._ends_less_starts -= time.monotonic()
             self.executor.submit(ticket, attempt.task, attempt.limit_seconds)
 
     def _collect(self) -> None:
         for ticket, outcome in self.executor.collect(0.0 if self._answered else _TICK_SECONDS):
             attempt = self._flights.pop(ticket)
+            self._ends_less_starts += time.monotonic()
             if isinstance(outcome, WorkerLost) and attempt.count < MAX_ATTEMPTS:
                 self._queue.appendleft(attempt)
             else:

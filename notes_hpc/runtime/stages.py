@@ -8,7 +8,7 @@ from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import Interrupted
 from notes_hpc.job.model import Dataset, ModelRecipe
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
-from notes_hpc.results import record
+from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import Executor
@@ -54,7 +54,9 @@ def make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> N
         progress.skip(0 if progress.done else steps - 1)
         progress.advance()
         if stop.requested() or checkpoints.due():
-            store.save("checkpoints", model.key, {"steps": steps}, snapshot())
+            store.save(
+                "checkpoints", model.key, {"steps": steps, "seconds": time.process_time() - start}, snapshot()
+            )
         if stop.requested():
             raise Interrupted
 
@@ -63,6 +65,10 @@ def make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> N
             checkpoints = Periodically(checkpoint_seconds)
             samples = Samples.from_arrays(record.read_arrays(store.path("datasets", model.dataset.key)))
             resume = store.load("checkpoints", model.key)
+            earlier = record.read_attributes(store.path("checkpoints", model.key)) if resume else {}
+            start = time.process_time() - earlier.get("seconds", 0.0)
             decoder = train(samples, model.dataset.recipe, model.training, resume=resume, on_step=on_step)
-            store.write(store.model_path(model.key), decoder.to_bytes())
+            content = decoder.to_bytes()
+            ledger.save_training_seconds(store, content, time.process_time() - start)
+            store.write(store.model_path(model.key), content)
             store.remove("checkpoints", model.key)

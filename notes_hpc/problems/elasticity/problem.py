@@ -43,6 +43,7 @@ class Elasticity(Problem):
 
     maximise = False
     objective_name = "compliance"
+    code_settings = ("petsc_options",)
 
     width: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
     height: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
@@ -170,6 +171,13 @@ class Elasticity(Problem):
     def draw(self, axes: "Axes", design: Floats) -> None:
         super().draw(axes, design)
         axes.set_aspect("equal")
+
+    def draw_field(self, axes: "Axes", design: Floats) -> bool:
+        from notes_hpc.problems.elasticity import energy_map
+
+        return energy_map.affordable(self.width, self.height) and energy_map.draw(
+            axes, self.structure, self._with_passive(design)
+        )
 
     def _with_passive(self, densities: Floats) -> Floats:
         free = self._workspace.free

@@ -1,9 +1,11 @@
 """The layer solved by its eigenmodes: slow, but with no pole and no degenerate case."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import linalg, special
 
-from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.arrays import Complexes, Floats, Integers
 from notes_hpc.problems.metagrating.basis import Basis
 
 _ENERGY_TOLERANCE = 1e-7
@@ -16,12 +18,32 @@ def _profiles(q: Complexes, z: Floats, depth: float) -> tuple[Complexes, Complex
     return growth * (1 + decay / 2), growth * decay / (-2 * q)
 
 
-def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
-    """The efficiency, and its gradient by the series or an empty array. Failure raises LinAlgError."""
+class Expansion(NamedTuple):
+    q_squared: Complexes
+    q: Complexes
+    modes: Complexes
+    amplitudes: Complexes  # (even modes then odd modes, forward field then adjoint)
+    outgoing: Complexes  # (face, order), without the incident wave
+    inverse: Complexes  # of the permittivity's matrix
+
+    def inside(self, z: Floats, depth: float) -> Complexes:
+        """The forward field's (z, order) coefficients, with z from the mid-plane towards the cover."""
+        cosh, sinh = _profiles(self.q, abs(z), depth)
+        even, odd = self.amplitudes[:, 0].reshape(2, -1)
+        return np.asarray((even * cosh + np.sign(z)[:, None] * odd * sinh) @ self.modes.T)
+
+
+def _harmonics(size: int) -> tuple[Integers, Integers]:
+    """The difference and the sum of each pair of orders."""
+    row = np.arange(size)
+    return row[:, None] - row, row[:, None] + row - (size - 1)
+
+
+def expand(basis: Basis, series: Complexes) -> Expansion:
+    """The field as a sum of the layer's modes. Failure raises LinAlgError."""
     kx, depth, eps, admittance, _, drive = basis
     size = len(kx)
-    identity, row = np.eye(size), np.arange(size)
-    difference, total = row[:, None] - row, row[:, None] + row - (size - 1)
+    identity, (difference, total) = np.eye(size), _harmonics(size)
     fill = series.real[abs(difference)] - np.sign(total) * series.imag[abs(total)]
 
     inverse = np.linalg.inv(identity + (eps - 1) * fill)
@@ -41,12 +63,19 @@ def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, 
     system = np.block([[even_flux, -odd_flux], [even_flux, odd_flux]]) + admittance.reshape(-1, 1) * on_faces
     amplitudes = np.linalg.solve(system, linalg.block_diag(*drive).T)
     outgoing = (on_faces @ amplitudes[:, 0]).reshape(2, size)
-    amplitude = drive[1] @ outgoing[1]
-
     outgoing[0, size // 2] -= 1
     power = np.sum(admittance.imag * abs(outgoing) ** 2) / admittance[0, size // 2].imag
     if not (0 if eps.imag else 1 - _ENERGY_TOLERANCE) <= power <= 1 + _ENERGY_TOLERANCE:
         raise np.linalg.LinAlgError(f"the outgoing power is {power} of the incident")
+    return Expansion(q_squared, q, modes, amplitudes, outgoing, inverse)
+
+
+def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
+    """The efficiency, and its gradient by the series or an empty array. Failure raises LinAlgError."""
+    kx, depth, eps, _, _, drive = basis
+    size = len(kx)
+    q_squared, q, modes, amplitudes, outgoing, inverse = expand(basis, series)
+    amplitude = drive[1] @ outgoing[1]
     if not with_gradient:
         return float(abs(amplitude) ** 2), series[:0]
 
@@ -61,6 +90,7 @@ def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, 
     electric = (values * kx)[..., ::-1] @ inverse
     by_fill = (1 / eps - 1) * (weights * slopes[1]).T @ slopes[0]
     by_fill = (by_fill - (eps - 1) * (weights * electric[1]).T @ electric[0]).real
+    difference, total = _harmonics(size)
     by_real = np.bincount(abs(difference).ravel(), by_fill.ravel())
     by_imaginary = np.bincount(abs(total).ravel(), (-np.sign(total) * by_fill).ravel())
     return float(abs(amplitude) ** 2), by_real + 1j * by_imaginary

@@ -155,6 +155,11 @@ class Metagrating(Problem):
             xlim=(0, period_nm), ylim=(-substrate_nm, 1.1 * THICKNESS_NM), xticks=[], yticks=[], aspect=1
         )
 
+    def draw_field(self, axes: "Axes", design: Floats) -> bool:
+        from notes_hpc.problems.metagrating import near_field
+
+        return near_field.draw(axes, self.stack, design)
+
 
 def _by_modal(stack: Stack, designs: Floats) -> Floats:
     from notes_hpc.problems.metagrating import modal

@@ -1,0 +1,1 @@
+"""A store as one page of tables and figures."""

@@ -1,0 +1,150 @@
+"""Figures drawn from the runs' rows, and from the drivers' usage."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
+from notes_hpc.report.study import Condition, Study, grouped, is_number, spread, telling_keys
+from notes_hpc.report.tables import metric_names
+from notes_hpc.results.ledger import Usage
+from notes_hpc.results.summary import short_name
+
+_MAX_PANELS = 9
+_GRADIENT = "latent_gradient_norm"
+_MAX_LABELLED_CELLS = 48
+_MAX_TICKS = 7
+
+
+def overview(study: Study, palette: Palette) -> Iterator[Plate]:
+    """Every condition at once, for each kind of problem that sweeps a number."""
+    for number, conditions in enumerate(study.kinds.values(), start=1):
+        keys = telling_keys([condition.settings for condition in conditions])
+        numeric = [key for key in keys if all(is_number(c.settings.get(key)) for c in conditions)]
+        cells = math.prod(len({condition.settings[key] for condition in conditions}) for key in numeric)
+        if len(keys) == len(numeric) == 2 and 4 <= cells < 2 * len(conditions):  # most of a grid
+            yield _map(f"overview-{number}", conditions, *numeric)
+        elif numeric and len(conditions) > 2:
+            yield _trends(f"overview-{number}", conditions, numeric[:_MAX_PANELS], palette)
+
+
+def _map(name: str, conditions: list[Condition], x_key: str, y_key: str) -> Plate:
+    series = grouped((arm for condition in conditions for arm in condition.arms), lambda arm: arm.label)
+    shown = dict(list(series.items())[:_MAX_PANELS])
+    figure, grid = panels(len(shown), height_inches=3)
+    bests = [arm.best["objective"] for arms in shown.values() for arm in arms]
+    xs, ys = (sorted({condition.settings[key] for condition in conditions}) for key in (x_key, y_key))
+    colours = "viridis" if conditions[0].sign > 0 else "viridis_r"
+    for axes, (label, arms) in zip(grid, shown.items(), strict=True):
+        cells = np.full((len(ys), len(xs)), np.nan)
+        for arm in arms:
+            place = ys.index(arm.condition.settings[y_key]), xs.index(arm.condition.settings[x_key])
+            cells[place] = arm.best["objective"]
+        image = axes.imshow(cells, colours, vmin=min(bests), vmax=max(bests), origin="lower", aspect="auto")
+        if cells.size <= _MAX_LABELLED_CELLS:
+            for row, column in np.argwhere(np.isfinite(cells)):
+                is_light = sum(image.cmap(image.norm(cells[row, column]))[:2]) > 0.8
+                text, ink = f"{cells[row, column]:.4g}", "black" if is_light else "white"
+                axes.text(column, row, text, color=ink, ha="center", va="center")
+        for axis, values in ((axes.xaxis, xs), (axes.yaxis, ys)):
+            places = spread(range(len(values)), _MAX_TICKS)
+            axis.set_ticks(places, [f"{values[place]:g}" for place in places])
+        axes.set(title=wrap(label), xlabel=short_name(x_key), ylabel=short_name(y_key))
+    figure.colorbar(image, ax=grid, label=f"best {conditions[0].objective_name}")
+    return Plate(name, figure, f"The best run at each of the {len(conditions):,} conditions.")
+
+
+def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Palette) -> Plate:
+    series = grouped((arm for condition in conditions for arm in condition.arms), lambda arm: arm.label)
+    figure, grid = panels(len(keys))
+    for axes, key in zip(grid, keys, strict=True):
+        for label, arms in series.items():
+            x, bests = [arm.condition.settings[key] for arm in arms], [arm.best["objective"] for arm in arms]
+            axes.vlines(x, [arm.median for arm in arms], bests, color=palette.colour(label), alpha=0.4)
+            joined = "o-" if len(set(x)) == len(x) and x == sorted(x) else "o"
+            axes.plot(x, bests, joined, markersize=4, linewidth=1, color=palette.colour(label))
+        axes.set(xlabel=short_name(key), ylabel=conditions[0].objective_name)
+    palette.legend(figure, series)
+    return Plate(name, figure, "A dot is the best run of one row of the table. Its line ends at the median.")
+
+
+def histograms(study: Study, palette: Palette) -> Iterator[Plate]:
+    figure, grid = panels(len(study.pictured), height_inches=2)
+    for axes, condition in zip(grid, study.pictured, strict=True):
+        objectives = {arm: arm.column("objective") for arm in condition.arms}
+        together = np.concatenate(list(objectives.values()))
+        low, high = together.min(), together.max()
+        margin = max(0.02 * (high - low), 1e-3 * abs(high), 1e-12)
+        edges = np.linspace(low - margin, high + margin, int(np.clip(2 * len(together) ** 0.5, 11, 41)) + 1)
+        for arm, values in objectives.items():
+            counts = np.histogram(values, edges)[0]
+            axes.stairs(counts, edges, fill=True, alpha=0.25, color=palette.colour(arm.label))
+            axes.stairs(counts, edges, **palette.line(arm.label))
+        axes.set(title=wrap(condition.label), xlabel=condition.objective_name, ylabel="runs")
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    palette.legend(figure, (arm.label for condition in study.pictured for arm in condition.arms))
+    yield Plate("histograms", figure, "The final objective of every seed.")
+
+
+def features(study: Study, palette: Palette) -> Iterator[Plate]:
+    for number, (kind, conditions) in enumerate(study.kinds.items(), start=1):
+        arms, objective = [arm for one in conditions for arm in one.arms], conditions[0].objective_name
+        # Checks that repeat the objective would only draw a diagonal.
+        names = [
+            name for name in metric_names(arms) if not name.startswith(objective) and _GRADIENT not in name
+        ]
+        if not names:
+            continue
+        series = grouped(arms, lambda arm: arm.label)
+        figure, grid = panels(len(names[:_MAX_PANELS]))
+        for axes, name in zip(grid, names, strict=False):
+            for label, alike in series.items():
+                x, y = (np.concatenate([arm.column(key) for arm in alike]) for key in (name, "objective"))
+                axes.plot(x, y, ".", alpha=0.6, color=palette.colour(label), rasterized=len(x) > 200)
+            axes.set(xlabel=name, ylabel=objective)
+            values = np.concatenate([arm.column(name) for arm in arms])
+            if 0 < 30 * np.fmin.reduce(values) < np.fmax.reduce(values):
+                logarithmic(axes, axes.xaxis)
+            else:
+                axes.xaxis.set_major_locator(MaxNLocator(5))
+        palette.legend(figure, series)
+        yield Plate(f"features-{number}", figure, f"A dot for each finished {kind} run, at every condition.")
+
+
+def gradient_norms(study: Study, palette: Palette) -> Iterator[Plate]:
+    for name in (name for name in metric_names(study.arms) if _GRADIENT in name):
+        having = [one for one in study.pictured if any((arm.column(name) > 0).any() for arm in one.arms)]
+        if not having:
+            continue
+        figure, grid = panels(len(having), height_inches=2)
+        labels = []
+        for axes, condition in zip(grid, having, strict=True):
+            for arm in condition.arms:
+                if (known := arm.column(name) > 0).any():
+                    norms, objectives = arm.column(name)[known], arm.column("objective")[known]
+                    axes.plot(norms, objectives, ".", color=palette.colour(arm.label))
+                    labels.append(arm.label)
+            axes.set(title=wrap(condition.label), xlabel=name, ylabel=condition.objective_name)
+            logarithmic(axes, axes.xaxis)
+        palette.legend(figure, labels)
+        caption = "The gradient by the latent at each run's best design. At a local optimum it is near zero."
+        yield Plate(re.sub(r"[^a-z0-9]+", "-", name), figure, caption)
+
+
+def utilisation(usages: list[Usage]) -> Iterator[Plate]:
+    if not usages:
+        return
+    largest = sorted(usages, key=lambda usage: -usage.seconds * usage.workers * usage.ranks)[:6]
+    figure, grid = panels(len(largest), height_inches=1.8)
+    for axes, usage in zip(grid, sorted(largest, key=lambda usage: usage.started), strict=True):
+        seconds, busy_seconds = np.transpose(usage.samples)
+        percent = 100 * np.diff(busy_seconds) / np.maximum(np.diff(seconds), 1e-9) / usage.workers
+        axes.stairs(percent, seconds, fill=True, color="#0072b2", alpha=0.6)
+        title = f"{usage.job}: {usage.workers} on {usage.executor}, {usage.busy_fraction:.0%} busy"
+        axes.set(title=wrap(title), xlabel="seconds", ylabel="% busy", ylim=(0, 102))
+    which = f", for the {len(largest)} largest of {len(usages):,} drivers" * (len(usages) > len(largest))
+    yield Plate("utilisation", figure, f"The share of the workers that held a task{which}.")

@@ -1,0 +1,89 @@
+"""The best objective so far, against solves and against CPU time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from notes_hpc.arrays import Floats
+from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
+from notes_hpc.report.rescoring import Rescoring
+from notes_hpc.report.study import Arm, Condition, Study, spread
+from notes_hpc.results.reader import Attributes
+
+_MAX_ARMS = 12  # in one panel
+_MAX_HISTORIES = 600  # read in all, unless that leaves an arm fewer than the least
+_LEAST_HISTORIES = 10
+_POINTS = 120
+_NO_VALUE = 1e300  # finite, since quantiles interpolate
+
+
+class Trace(NamedTuple):
+    """A run's best objective after each step at which it improved, and at its last."""
+
+    solves: Floats
+    seconds: Floats
+    best: Floats
+
+
+def trace(study: Study, run: Attributes, sign: int) -> Trace:
+    arrays = study.arrays(run, "best_so_far", "objectives", "seconds")
+    best = arrays.get("best_so_far", sign * np.fmax.accumulate(sign * arrays["objectives"]))
+    kept = np.isfinite(best) & (best != np.append(np.nan, best[:-1]))
+    kept[-1] = True
+    return Trace(np.flatnonzero(kept) + 1.0, arrays["seconds"].cumsum(dtype=np.float64)[kept], best[kept])
+
+
+def quartiles(traces: list[Trace], cost: str, sign: int) -> tuple[Floats, Floats]:
+    """Costs, and the quartiles there. A run ranks last until it has a value, and keeps its final one."""
+    costs = [np.maximum(getattr(one, cost), 1e-9) for one in traces]
+    grid = np.geomspace(min(spent[0] for spent in costs), max(spent[-1] for spent in costs), _POINTS)
+    values = [
+        np.append(-sign * _NO_VALUE, one.best)[np.searchsorted(spent, grid * (1 + 1e-12), side="right")]
+        for one, spent in zip(traces, costs, strict=True)
+    ]
+    found = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
+    return grid, np.where(abs(found) < _NO_VALUE / 10, found, np.nan)
+
+
+def plates(study: Study, palette: Palette, rescored: dict[Arm, Rescoring]) -> Iterator[Plate]:
+    arms = [arm for condition in study.pictured for arm in spread(condition.arms, _MAX_ARMS)]
+    most = max(_LEAST_HISTORIES, _MAX_HISTORIES // len(arms))
+    # An arm's runs are in order of merit, so an even spread of them keeps its quartiles.
+    traces = {arm: [trace(study, run, arm.condition.sign) for run in spread(arm.runs, most)] for arm in arms}
+    notes = " A dotted line is the best re-scored training design." * any(
+        arm in rescored and np.isfinite(rescored[arm].best) for arm in arms
+    )
+    notes += f" Each curve uses up to {most} runs, evenly spread by rank." * any(
+        len(a.runs) > most for a in arms
+    )
+    notes += f" A panel shows up to {_MAX_ARMS} methods." * any(
+        len(c.arms) > _MAX_ARMS for c in study.pictured
+    )
+    for cost, unit in (("solves", "solves"), ("seconds", "core-seconds")):
+        figure, grid = panels(len(study.pictured))
+        for axes, condition in zip(grid, study.pictured, strict=True):
+            curves = {
+                arm: quartiles(traces[arm], cost, condition.sign) for arm in condition.arms if arm in traces
+            }
+            for arm, (costs, (low, median, high)) in curves.items():
+                colour = palette.colour(arm.label)
+                axes.fill_between(costs, low, high, color=colour, alpha=0.18, linewidth=0)
+                axes.plot(costs, median, marker="o", markevery=[-1], markersize=3, **palette.line(arm.label))
+                if arm in rescored and np.isfinite(rescored[arm].best):
+                    axes.axhline(rescored[arm].best, color=colour, linestyle="dotted", linewidth=1)
+            _frame(axes, condition, unit, np.concatenate([values.ravel() for _, values in curves.values()]))
+        palette.legend(figure, (arm.label for arm in arms))
+        caption = f"The best reportable design so far, against {unit}: median and quartiles over seeds."
+        yield Plate(f"convergence-{cost}", figure, caption + notes)
+
+
+def _frame(axes: Axes, condition: Condition, unit: str, values: Floats) -> None:
+    values = values[np.isfinite(values)]
+    axes.set(title=wrap(condition.label), xlabel=unit, ylabel=condition.objective_name)
+    logarithmic(axes, axes.xaxis)
+    if condition.sign < 0 and 0 < 3 * values.min() < values.max():  # a cost may start decades too high
+        logarithmic(axes, axes.yaxis)
+        axes.set_ylim(top=min(axes.get_ylim()[1], max(30 * values.min(), 2 * float(np.median(values)))))
+        logarithmic(axes, axes.yaxis)

@@ -1,0 +1,81 @@
+"""The decoders that a store's runs used, with the designs and the costs that the store has for each."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from notes_hpc.arrays import Singles
+from notes_hpc.decoders.deeponet import Decoder, TrainingRecord
+from notes_hpc.errors import InputError
+from notes_hpc.report.study import Arm, Study, describe, grouped, telling_keys
+from notes_hpc.results import ledger, record
+from notes_hpc.results.store import Store
+
+
+@dataclass(eq=False)
+class StoredModel:
+    key: str
+    name: str
+    arms: list[Arm]
+    decoder: Decoder
+    dataset: Path | None
+    data_seconds: float | None
+    training_seconds: float | None
+
+    @cached_property
+    def designs(self) -> Singles | None:
+        """The true training designs, row for row with the decoder's latents."""
+        return record.read_arrays(self.dataset, ["designs"])["designs"] if self.dataset else None
+
+    @property
+    def upfront_seconds(self) -> float | None:
+        if self.data_seconds is None or self.training_seconds is None:
+            return None
+        return self.data_seconds + self.training_seconds
+
+
+def read_models(study: Study) -> tuple[list[StoredModel], list[str]]:
+    """The models, and why any could not be read."""
+    store = study.store
+    users = grouped(study.arms, lambda arm: arm.settings.get("decoder.digest"))
+    users.pop(None, None)
+    files = {path.parent.name: path for path in store.root.glob("inputs/*/[!.]*")}
+    files |= {path.stem: path for path in store.root.glob("models/*.safetensors")}
+    recipes = [arms[0].settings for arms in users.values() if "decoder.model" not in arms[0].settings]
+    keys = [key for key in telling_keys(recipes) if key.startswith(("dataset.", "training."))]
+
+    models, faults = [], []
+    for key, arms in users.items():
+        settings = arms[0].settings
+        name = settings.get("decoder.model") or describe(settings, keys) or "trained in this store"
+        try:
+            if key not in files:
+                raise InputError(f"the store has no file for the decoder {key} ({name})")
+            decoder = Decoder.load(files[key])
+        except InputError as error:
+            faults.append(str(error))
+            continue
+        dataset = _dataset_of(store, decoder.record)
+        data_seconds = record.read_attributes(dataset).get("seconds") if dataset else None
+        training_seconds = ledger.read_training_seconds(store, files[key].read_bytes())
+        models.append(StoredModel(str(key), name, arms, decoder, dataset, data_seconds, training_seconds))
+    return models, faults
+
+
+def _dataset_of(store: Store, training: TrainingRecord) -> Path | None:
+    """Found by its contents, so that a model named as a file finds its designs too."""
+    for key in sorted(store.keys("datasets")):
+        path = store.path("datasets", key)
+        attributes = record.read_attributes(path)
+        labels = attributes["settings"]
+        same_recipe = all(
+            labels.get(f"dataset.{name}_resolved", labels.get(f"dataset.{name}")) == value
+            for name, value in training.recipe.items()
+        )
+        if same_recipe and attributes["designs"] == len(training.latents):
+            objectives = record.read_arrays(path, ["objectives"])["objectives"]
+            if np.array_equal(objectives, training.objectives, equal_nan=True):
+                return path
+    return None

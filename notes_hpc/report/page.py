@@ -1,0 +1,132 @@
+"""Writing `report/` in a store: the page, its figures and its table."""
+
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from markupsafe import Markup
+
+from notes_hpc.report import canvas, charts, convergence, pictures, tables
+from notes_hpc.report.models import StoredModel, read_models
+from notes_hpc.report.rescoring import Rescoring, rescore
+from notes_hpc.report.study import Arm, Study, describe
+from notes_hpc.results.ledger import Usage, read_usage
+from notes_hpc.results.status import read_status
+from notes_hpc.results.store import Store
+from notes_hpc.results.text import as_csv
+
+type Sections = dict[str, Iterable[canvas.Plate]]
+
+
+def write_report(store: Store, only: Mapping[str, Any], rescore_seconds: float) -> Path:
+    """Gives the page's path."""
+    folder = store.root / "report"
+    study, usages = Study(store, only), read_usage(store)
+    models, faults = read_models(study)
+    rescored = rescore(store, models, rescore_seconds)
+    worth = tables.worth_rows(study.arms, models, rescored)
+    rows = {
+        arm: row | worth.get(arm, {})
+        for arm, row in zip(study.arms, tables.result_rows(study, study.arms), strict=True)
+    }
+    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
+        figures = _write_figures(store, folder / "figures", _sections(study, models, rescored, usages))
+
+    exact = [arm.runs[0]["settings"] | row for arm, row in rows.items()]
+    columns = dict.fromkeys(
+        [*(name for row in rows.values() for name in row), *(n for r in exact for n in r)]
+    )
+    store.write(folder / "summary.csv", as_csv(pd.DataFrame(exact, columns=list(columns))).encode())
+    page = _template().render(
+        title=store.root.name,
+        written=time.strftime("%F %H:%M UTC", time.gmtime()),
+        only=describe(dict(only), only),
+        study=study,
+        states=Counter(run["row"]["status"] for run in study.runs),
+        core_seconds=sum(run["row"]["seconds"] for run in study.runs),
+        jobs=read_status(store).jobs,
+        kinds=[
+            _kind(kind, [arm for arm in rows if arm.condition.kind == kind], rows) for kind in study.kinds
+        ],
+        has_notes=bool(worth),
+        figures=figures,
+        models=[tables.model_row(model) for model in models],
+        faults=faults,
+        usages=[tables.usage_row(usage) for usage in usages],
+        failures=tables.failure_rows(study),
+        versions=sorted({pair for run in study.runs for pair in run["versions"].items()}),
+    )
+    store.write(folder / "index.html", page.encode())
+    return folder / "index.html"
+
+
+def _kind(kind: str, arms: list[Arm], rows: dict[Arm, tables.Row]) -> dict[str, Any]:
+    return {
+        "name": kind,
+        "condition": arms[0].condition,
+        "shared": tables.shared_settings(arms),
+        "metrics": tables.metric_names(arms),
+        "rows": [rows[arm] | {"metrics": arm.best} for arm in arms],
+        "rebuilt": all(arm.condition.problem for arm in arms),
+    }
+
+
+def _sections(
+    study: Study, models: list[StoredModel], rescored: dict[Arm, Rescoring], usages: list[Usage]
+) -> Sections:
+    sections: Sections = {"utilisation": charts.utilisation(usages)}
+    if not study.arms:
+        return sections
+    palette = canvas.Palette(arm.label for arm in study.arms)
+    return sections | {
+        "overview": charts.overview(study, palette),
+        "gallery": pictures.gallery(study),
+        "convergence": convergence.plates(study, palette, rescored),
+        "histograms": charts.histograms(study, palette),
+        "features": charts.features(study, palette),
+        "gradients": charts.gradient_norms(study, palette),
+        "decoders": pictures.decoders(study, models),
+    }
+
+
+def _write_figures(store: Store, folder: Path, sections: Sections) -> dict[str, list[dict[str, Any]]]:
+    """Gives each section's figures as SVG, for the page."""
+    figures: dict[str, list[dict[str, Any]]] = {section: [] for section in sections}
+    stale = {*folder.glob("*.png"), *folder.glob("*.pdf")}
+    for section, plates in sections.items():
+        for name, figure, caption in plates:
+            files = canvas.render(figure)
+            for suffix in ("png", "pdf"):
+                store.write(folder / f"{name}.{suffix}", files[suffix])
+                stale.discard(folder / f"{name}.{suffix}")
+            svg = Markup(files["svg"][files["svg"].index(b"<svg") :].decode())  # Matplotlib escapes its text
+            figures[section].append({"name": name, "caption": caption, "svg": svg})
+    with store.writing():
+        for path in stale:
+            path.unlink(missing_ok=True)
+    return figures
+
+
+def _number(value: object, digits: int = 5) -> str:
+    if isinstance(value, float) and math.isfinite(value):
+        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:#.{digits}g}".removesuffix(".")
+    return f"{value:,}" if isinstance(value, int) else "\N{EN DASH}"
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": _number, "seconds": tables.seconds_text}
+    return environment.get_template("page.html")

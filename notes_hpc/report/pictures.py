@@ -1,0 +1,128 @@
+"""Pictures of designs: the gallery, and each decoder's training."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import expit
+
+from notes_hpc.arrays import Floats, Integers, Singles
+from notes_hpc.errors import InputError
+from notes_hpc.report.canvas import WIDTH_INCHES, Plate, columns_for, logarithmic, wrap
+from notes_hpc.report.models import StoredModel
+from notes_hpc.report.study import Arm, Study, grouped, spread
+
+_MAX_TILES = 24
+_MAX_DECODERS = 4
+_MAX_MARKED = 50
+_RECONSTRUCTIONS = 4
+
+
+def _draw_cells(axes: Axes, design: Floats | Singles) -> None:
+    """What can be drawn with no physics. Of a volume, that is its middle slice."""
+    while design.ndim > 2:
+        design = design[len(design) // 2]
+    flat = design.ndim == 1
+    axes.imshow(np.atleast_2d(design), cmap="gray_r", vmin=0, vmax=1, aspect="auto" if flat else "equal")
+    axes.set(xticks=[], yticks=[], box_aspect=0.18 if flat else None)
+    axes.spines[:].set(visible=True, color="#bbbbbb")
+
+
+def gallery(study: Study) -> Iterator[Plate]:
+    def leader(arms: list[Arm]) -> Arm:
+        return max(arms, key=lambda arm: arm.condition.sign * arm.best["objective"])
+
+    methods = [grouped(condition.arms, lambda arm: arm.method).values() for condition in study.pictured]
+    arms, whose = [leader(alike) for groups in methods for alike in groups], "each method's"
+    if len(arms) > _MAX_TILES:
+        arms, whose = [leader(condition.arms) for condition in study.pictured], "the"
+    columns = columns_for(len(arms))
+    rows, scale = math.ceil(len(arms) / columns), 1.4 if columns < 3 else 1
+    fields = any(arm.condition.problem for arm in arms)
+    height_inches = rows * scale * (3.2 if fields else 1.4)
+    figure = Figure(figsize=(min(WIDTH_INCHES, 5.5 * columns), height_inches), layout="constrained")
+    grid = figure.add_gridspec(2 * rows, columns, height_ratios=[1, 1.6 if fields else 0.01] * rows)
+    for place, arm in enumerate(arms):
+        row, column = divmod(place, columns)
+        above, below = (figure.add_subplot(grid[2 * row + half, column]) for half in (0, 1))
+        condition, design = arm.condition, study.arrays(arm.runs[0], "design")["design"]
+        (condition.problem.draw if condition.problem else _draw_cells)(above, design)
+        if not (condition.problem and condition.problem.draw_field(below, design)):
+            below.set_visible(False)
+        for axes in (above, below):
+            axes.spines[:].set(visible=True, color="#bbbbbb")
+        above.set_anchor("S")
+        below.set_anchor("N")
+        score = f"{condition.objective_name} {arm.best['objective']:.5g}"
+        above.set_title(f"{wrap(condition.label)}\n{wrap(f'{arm.label}: {score}')}")
+    yield Plate("gallery", figure, f"At each condition, {whose} best design{', above its field' * fields}.")
+
+
+def decoders(study: Study, models: list[StoredModel]) -> Iterator[Plate]:
+    for number, model in enumerate(spread(models, _MAX_DECODERS), start=1):
+        figure = Figure(figsize=(WIDTH_INCHES, 3), layout="constrained")
+        scatter, variance, loss = figure.subplots(1, 3)
+        _latents(scatter, study, model)
+        training = model.decoder.record
+        shares, numbers = 100 * training.explained_variance, np.arange(model.decoder.latent_size + 1) + 0.5
+        variance.stairs(shares, numbers, fill=True, color="#0072b2", label="each")
+        variance.plot(numbers[1:] - 0.5, shares.cumsum(), color="#d55e00", label="cumulative")
+        variance.set(title="Explained variance", xlabel="principal component", ylabel="%", ylim=(0, 100))
+        variance.legend(loc="center right")
+        spans = len(training.loss_curve)
+        loss.plot((np.arange(spans) + 0.5) * training.settings["steps"] / spans, training.loss_curve)
+        loss.set(title="Training loss", xlabel="step")
+        loss.locator_params(axis="x", nbins=5)
+        logarithmic(loss, loss.yaxis)
+        caption = f"{model.name}: the training set's latents, with the best run of each row as a cross."
+        yield Plate(f"decoder-{number}", figure, caption)
+        yield _reconstructions(f"reconstructions-{number}", model)
+
+
+def _latents(axes: Axes, study: Study, model: StoredModel) -> None:
+    training, pair = model.decoder.record, [0, min(1, model.decoder.latent_size - 1)]
+    x, y = training.latents[:, pair].T
+    size = float(np.clip(6000 / len(x), 2, 14))
+    dots = axes.scatter(x, y, size, training.objectives, linewidths=0, rasterized=True)
+    axes.figure.colorbar(dots, ax=axes, label="objective at its own condition")
+    for arm in spread(model.arms, _MAX_MARKED):
+        latent = study.arrays(arm.runs[0], "latent").get("latent")
+        if latent is not None and latent.shape == (model.decoder.latent_size,):
+            axes.plot(latent[pair[0]], latent[pair[1]], "x", color="#d55e00", markersize=5)
+    axes.set(
+        title="PCA of the training set", xlabel="component 1, whitened", ylabel=f"component {pair[1] + 1}"
+    )
+
+
+def _true_designs(model: StoredModel, rows: Integers) -> Singles | None:
+    """As the decoder was shown them, which takes the recipe, and so a problem of our own."""
+    if model.designs is not None and (problem := model.arms[0].condition.problem):
+        with suppress(InputError):
+            return problem.dataset_recipe(model.decoder.record.recipe).align(model.designs[rows])
+    return None
+
+
+def _reconstructions(name: str, model: StoredModel) -> Plate:
+    training = model.decoder.record
+    held_out = training.is_validation.any()
+    rows = np.array(spread(np.flatnonzero(training.is_validation == held_out).tolist(), _RECONSTRUCTIONS))
+    latents, shape = training.latents[rows], training.pca_mean.shape
+    versions = {
+        "design": _true_designs(model, rows),
+        "PCA": training.pca_mean + np.tensordot(latents, training.pca_components, 1),
+        "decoder": expit(model.decoder.on_grid(shape).logits(latents)),
+    }
+    shown = {label: designs for label, designs in versions.items() if designs is not None}
+    aspect = 0.18 if len(shape) == 1 else min(1.0, shape[-2] / shape[-1])
+    figure = Figure(figsize=(WIDTH_INCHES, len(shown) * (2.6 * aspect + 0.15)), layout="constrained")
+    grid = figure.subplots(len(shown), len(rows), squeeze=False, gridspec_kw={"wspace": 0.08})
+    for line, (label, designs) in zip(grid, shown.items(), strict=True):
+        for axes, design in zip(line, designs, strict=True):
+            _draw_cells(axes, design)
+        line[0].set_ylabel(label, rotation=0, ha="right", va="center")
+    caption = f"{model.name}: {'validation' if held_out else 'training'} designs, rebuilt from their latents."
+    missing = " The designs themselves are not in this store." * (model.dataset is None)
+    return Plate(name, figure, caption + missing)

@@ -1,0 +1,116 @@
+"""What a search has to beat: the best of its decoder's training set, scored at the search's condition."""
+
+import json
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy import ndimage, special
+
+from notes_hpc.arrays import Floats, Integers, Singles
+from notes_hpc.decoders.deeponet import Decoder, GridDecoder
+from notes_hpc.errors import InputError, RunError
+from notes_hpc.problems.base import Problem
+from notes_hpc.report.models import StoredModel
+from notes_hpc.report.study import Arm, Condition, is_number
+from notes_hpc.results.store import Store
+from notes_hpc.settings import digest
+
+REVISION = 1  # raise it when the scores or their order change
+_TURN_SECONDS = 0.02
+_MAX_MEMORY_BYTES = 2e9
+_LEAST_FRACTION = 1e-6  # keeps the logits of a solid or empty cell finite
+
+
+class Rescoring:
+    """A prefix of the training set is scored, nearest conditions first, and each report extends it."""
+
+    def __init__(self, store: Store, condition: Condition, problem: Problem, model: StoredModel) -> None:
+        self._condition, self.problem, self._model, self._store = condition, problem, model, store
+        self.true_designs = model.dataset is not None
+        self.total = len(model.decoder.record.latents)
+        key = digest({"problem": condition.settings, "how": [model.key, self.true_designs, REVISION]})
+        self._path = store.root / "rescored" / f"{key}.json"
+        self.scored, self.best = 0, math.nan
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            cached = json.loads(self._path.read_bytes())
+            self.scored, self.best = int(cached["scored"]), float(cached["best"])
+        self._saved = self.scored
+
+    @cached_property
+    def _order(self) -> Integers:
+        distances = np.zeros(self.total)
+        for name, values in self._model.decoder.record.conditions.items():
+            if is_number(here := self._condition.identity.get(name)) and values.std():
+                distances += ((values - here) / values.std()) ** 2
+        return np.argsort(distances, kind="stable")
+
+    def advance(self, count: int) -> None:
+        rows = self._order[self.scored : self.scored + count]
+        if self._model.designs is None:
+            decoder = self._model.decoder
+            logits = _on_grid(decoder, self.problem.shape).logits(decoder.record.latents[rows])
+        else:
+            logits = _as_logits(self._model.designs[rows], self.problem.shape)
+        # Through the projection, so that each design meets this condition's constraints.
+        objectives = self.problem.evaluate(self.problem.project(logits))
+        better = np.fmax if self.problem.maximise else np.fmin
+        self.best = float(better.reduce(objectives[np.isfinite(objectives)], initial=self.best))
+        self.scored += len(rows)
+
+    def save(self) -> None:
+        if self.scored > self._saved:
+            progress = {"scored": self.scored, "best": repr(self.best)}
+            self._store.write(self._path, json.dumps(progress).encode())
+
+
+_on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=2)(Decoder.on_grid)
+
+
+def _as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
+    fractions = designs.astype(np.float64)
+    if designs.shape[1:] != shape:
+        zoom = np.divide(shape, designs.shape[1:])
+        fractions = np.array(
+            [ndimage.zoom(one, zoom, order=1, mode="nearest", grid_mode=True) for one in fractions]
+        )
+    return np.asarray(special.logit(fractions.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)))
+
+
+def rescore(store: Store, models: list[StoredModel], budget_seconds: float) -> dict[Arm, Rescoring]:
+    """For each NOTES arm whose problem can be rebuilt. Conditions take turns until the time is spent."""
+    shared: dict[tuple[Condition, str], Rescoring] = {}
+    found = {}
+    for model in models:
+        for arm in model.arms:
+            if arm.method == "notes" and (problem := arm.condition.problem):
+                if (arm.condition, model.key) not in shared:
+                    shared[arm.condition, model.key] = Rescoring(store, arm.condition, problem, model)
+                found[arm] = shared[arm.condition, model.key]
+    try:
+        _take_turns(sorted(shared.values(), key=lambda one: one.scored), budget_seconds)
+    finally:
+        for one in shared.values():
+            one.save()
+    return found
+
+
+def _take_turns(rescorings: list[Rescoring], budget_seconds: float) -> None:
+    # One grid at a time, with an equal share of what is left, since a solver and a basis are built for each.
+    grids = sorted({one.problem.shape for one in rescorings}, key=math.prod)
+    end = time.monotonic() + budget_seconds
+    for place, shape in enumerate(grids):
+        grid_end = time.monotonic() + (end - time.monotonic()) / (len(grids) - place)
+        queue = deque(one for one in rescorings if one.problem.shape == shape)
+        while queue:
+            one = queue.popleft()
+            cost = one.problem.cost()
+            affordable = cost.ranks == 1 and cost.memory_bytes <= _MAX_MEMORY_BYTES
+            if affordable and one.scored < one.total and time.monotonic() + cost.seconds < grid_end:
+                with suppress(InputError, RunError, ImportError):  # this machine cannot solve it
+                    one.advance(math.ceil(_TURN_SECONDS / cost.seconds))
+                    queue.append(one)

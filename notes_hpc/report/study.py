@@ -1,0 +1,198 @@
+"""A store's runs, sorted into conditions and, within each, into arms that differ only by seed."""
+
+import json
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from notes_hpc.arrays import Floats, NamedArrays
+from notes_hpc.errors import InputError
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.kinds import built_in
+from notes_hpc.results import record
+from notes_hpc.results.reader import Attributes, read_runs
+from notes_hpc.results.store import Store
+from notes_hpc.results.summary import short_name
+from notes_hpc.settings import unknown
+
+type Labels = dict[str, Any]
+
+MAX_PICTURED = 12  # conditions
+_DERIVED = ("_resolved", "digest", "revision")
+
+
+def grouped[Key, Item](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def spread[Item](items: Sequence[Item], most: int) -> list[Item]:
+    """At most so many, evenly from the first to the last."""
+    return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def describe(settings: Labels, keys: Iterable[str]) -> str:
+    def plain(value: object) -> str:
+        return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{short_name(key)}={plain(settings[key])}" for key in keys if key in settings)
+
+
+def telling_keys(tables: Sequence[Labels]) -> list[str]:
+    """The settings that differ. Derived ones count only where the given ones leave two tables alike."""
+
+    def distinct(keys: list[str]) -> int:
+        return len({repr([table.get(key) for key in keys]) for table in tables})
+
+    varied = [key for key in dict.fromkeys(key for table in tables for key in table) if distinct([key]) > 1]
+    telling = [key for key in varied if not key.endswith(_DERIVED)]
+    for key in varied:
+        if distinct([*telling, key]) > distinct(telling):
+            telling.append(key)
+    return telling
+
+
+@dataclass(eq=False)
+class Arm:
+    """Finished runs that differ only by seed, best first."""
+
+    condition: "Condition"
+    runs: list[Attributes]
+    label: str = ""
+
+    @cached_property
+    def settings(self) -> Labels:
+        return {k: v for k, v in self.runs[0]["settings"].items() if not k.startswith("problem.")}
+
+    @property
+    def best(self) -> Labels:
+        return dict(self.runs[0]["row"])
+
+    @property
+    def method(self) -> str:
+        return str(self.runs[0]["row"]["method"])
+
+    def column(self, name: str) -> Floats:
+        """NaN where a run lacks it."""
+        return np.array([run["row"].get(name) for run in self.runs], dtype=np.float64)
+
+    @cached_property
+    def median(self) -> float:
+        return float(np.median(self.column("objective")))
+
+    @property
+    def median_seconds(self) -> float:
+        """Not the mean, since a worker's first run may pay for compiling."""
+        return float(np.median(self.column("seconds")))
+
+
+@dataclass(eq=False)
+class Condition:
+    """One problem, with all of its settings."""
+
+    settings: Labels
+    sign: int  # of a change in the objective that is an improvement
+    arms: list[Arm] = field(default_factory=list)
+    label: str = ""
+
+    @property
+    def kind(self) -> str:
+        return str(self.settings["problem.kind"])
+
+    @property
+    def objective_name(self) -> str:
+        return (built_in(self.kind) or Problem).objective_name
+
+    @property
+    def identity(self) -> Labels:
+        """The problem's own settings as they resolved, so that no file is needed to rebuild it."""
+        own = {key.removeprefix("problem."): value for key, value in self.settings.items()}
+        given = [key for key in own if key not in ("kind", "revision") and not key.endswith("_resolved")]
+        return {key: own.get(f"{key}_resolved", own[key]) for key in given}
+
+    @cached_property
+    def problem(self) -> Problem | None:
+        """None for a user's own problem, whose code is never run, and for one that has changed since."""
+        problem_class = built_in(self.kind)
+        if not problem_class or problem_class.revision != self.settings["problem.revision"]:
+            return None
+        try:
+            return problem_class(
+                **{k: v for k, v in self.identity.items() if k not in problem_class.code_settings}
+            )
+        except InputError:
+            return None
+
+
+class Study:
+    def __init__(self, store: Store, only: Mapping[str, Any]) -> None:
+        self.store = store
+        self.runs = _select(list(read_runs(store).values()), only)
+        self.conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
+        self.arms = [arm for condition in self.conditions for arm in condition.arms]
+        self.kinds = grouped(self.conditions, lambda condition: condition.kind)
+        # Every kind gets its share of the pictures, however few its conditions.
+        share = max(1, MAX_PICTURED // max(1, len(self.kinds)))
+        self.pictured = (
+            self.conditions
+            if len(self.conditions) <= MAX_PICTURED
+            else [condition for alike in self.kinds.values() for condition in spread(alike, share)]
+        )
+        self._name()
+
+    def _name(self) -> None:
+        for kind, conditions in self.kinds.items():
+            keys = telling_keys([condition.settings for condition in conditions])
+            for condition in conditions:
+                parts = kind * (len(self.kinds) > 1 or not keys), describe(condition.settings, keys)
+                condition.label = ": ".join(filter(None, parts))
+        for (_, method), arms in grouped(self.arms, lambda arm: (arm.condition.kind, arm.method)).items():
+            keys = telling_keys([arm.settings for arm in arms])
+            for arm in arms:
+                arm.label = ", ".join(filter(None, (method, describe(arm.settings, keys))))
+
+    def arrays(self, run: Attributes, *names: str) -> NamedArrays:
+        """Those of the named arrays that a finished run has."""
+        path = self.store.path("runs", run["row"]["run"])
+        with zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+        return record.read_arrays(path, [name for name in names if f"{name}/zarr.json" in members])
+
+
+def _select(runs: list[Attributes], only: Mapping[str, Any]) -> list[Attributes]:
+    known = {key for run in runs for key in run["settings"]}
+    for key, wanted in only.items():
+        if key not in known:
+            raise unknown("setting", key, known or ["nothing, since the store has no runs"])
+        choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        runs = [run for run in runs if run["settings"].get(key) in choices]
+        if not runs:
+            raise InputError(f"--only leaves no run with {key} = {wanted!r}")
+    return runs
+
+
+def _order(settings: Labels) -> list[tuple[str, float, str]]:
+    return [(key, v, "") if is_number(v) else (key, np.inf, str(v)) for key, v in settings.items()]
+
+
+def _conditions(runs: list[Attributes]) -> list[Condition]:
+    conditions: dict[str, Condition] = {}
+    alike = grouped(runs, lambda run: (run["case"], json.dumps(run["settings"], sort_keys=True)))
+    for group in sorted(alike.values(), key=lambda group: _order(group[0]["settings"])):
+        settings = {key: value for key, value in group[0]["settings"].items() if key.startswith("problem.")}
+        sign = 1 if group[0]["maximise"] else -1
+        condition = conditions.setdefault(json.dumps(settings, sort_keys=True), Condition(settings, sign))
+        group.sort(key=lambda run: (-condition.sign * run["row"]["objective"], run["row"]["seed"]))
+        condition.arms.append(Arm(condition, group))
+    return list(conditions.values())

@@ -1,0 +1,60 @@
+"""What work cost, beyond the runs' own seconds: trainings, and how busy each driver kept its workers."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from notes_hpc.errors import InputError
+from notes_hpc.results.store import Store
+from notes_hpc.settings import digest
+
+
+@dataclass
+class Usage:
+    """One driver's search, with one size of worker."""
+
+    job: str
+    executor: str
+    workers: int
+    ranks: int  # in each worker
+    started: float  # Unix time
+    samples: list[tuple[float, float]]  # the seconds elapsed, and the workers' busy seconds until then
+
+    @property
+    def seconds(self) -> float:
+        return self.samples[-1][0]
+
+    @property
+    def busy_fraction(self) -> float:
+        return self.samples[-1][1] / (self.workers * self.seconds)
+
+
+def save_usage(store: Store, key: str, usage: Usage) -> None:
+    store.write(store.root / "usage" / f"{key}.json", json.dumps(asdict(usage)).encode())
+
+
+def read_usage(store: Store) -> list[Usage]:
+    """Oldest first."""
+    found = []
+    for path in store.root.glob("usage/[!.]*.json"):
+        try:
+            found.append(Usage(**json.loads(path.read_bytes())))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}): delete it, which loses no result") from None
+    return sorted(found, key=lambda usage: usage.started)
+
+
+def _training_path(store: Store, model: bytes) -> Path:
+    # Not in the model file, whose bytes must not depend on the clock.
+    return store.root / "trainings" / f"{digest(model)}.json"
+
+
+def save_training_seconds(store: Store, model: bytes, seconds: float) -> None:
+    store.write(_training_path(store, model), json.dumps({"seconds": seconds}).encode())
+
+
+def read_training_seconds(store: Store, model: bytes) -> float | None:
+    try:
+        return float(json.loads(_training_path(store, model).read_bytes())["seconds"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,184 @@
+import re
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness import cli
+from scipy import stats
+
+from notes_hpc import InputError, Metagrating, run
+from notes_hpc.decoders.deeponet import Decoder
+from notes_hpc.problems import kinds
+from notes_hpc.report import convergence, page, tables
+from notes_hpc.report.models import read_models
+from notes_hpc.report.rescoring import rescore
+from notes_hpc.report.study import Arm, Condition, Study
+from notes_hpc.results import ledger, record
+from notes_hpc.results.store import Store
+
+OWN_DECODER = """
+[problem]
+kind = "metagrating"
+wavelength_nm = 950
+angle_deg = 55
+material = "silicon-lossless"
+orders = 5
+[dataset]
+batches = 3
+conditions_per_batch = 2
+random_starts = 1
+search_orders = 4
+orders = 5
+[training]
+latent_size = 4
+steps = 20
+[search]
+population = 8
+[sweep]
+seed = [0, 1, 2]
+"search.solves" = [16, 24]
+"""
+PROBLEM = Metagrating(wavelength_nm=950, angle_deg=55, material="silicon-lossless", orders=5)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    job = tmp_path_factory.mktemp("trained") / "job.toml"
+    job.write_text(OWN_DECODER)
+    return run(job, job.parent / "out", executor="serial")
+
+
+@pytest.fixture
+def store(trained, out):
+    return Store.open(shutil.copytree(trained.folder, out))
+
+
+def rescored(store, seconds):
+    return list(rescore(store, read_models(Study(store, {}))[0], seconds).values())
+
+
+def test_the_page_stands_alone_and_its_statistics_are_right(store, trained):
+    (store.root / "report" / "figures").mkdir(parents=True)
+    (store.root / "report" / "figures" / "stale.png").touch()
+    html = page.write_report(store, {}, 60).read_text()
+    assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:href|src)="([^"]*)', html))
+    figures = {path.name: path.read_bytes()[:4] for path in (store.root / "report" / "figures").iterdir()}
+    for name in ("gallery", "convergence-solves", "convergence-seconds", "histograms", "features-1"):
+        assert (figures[f"{name}.png"], figures[f"{name}.pdf"]) == (b"\x89PNG", b"%PDF")
+    assert {"decoder-1.png", "reconstructions-1.png", "utilisation.png"} <= figures.keys()
+    assert "stale.png" not in figures
+    assert html.count("<svg") == len(figures) // 2
+    assert "true designs" in html
+
+    summary = pd.read_csv(store.root / "report" / "summary.csv")
+    assert summary["method"].tolist() == ["notes, solves=16", "notes, solves=24"]
+    for row, (_, runs) in zip(summary.itertuples(), trained.table().groupby("search.solves"), strict=True):
+        values = runs["objective"]
+        interval = stats.ttest_1samp(values, 0).confidence_interval()
+        assert (row.runs, row.best, row.mean, row.std, row.ci95_low, row.ci95_high) == pytest.approx(
+            (3, values.max(), values.mean(), values.std(), *interval)
+        )
+        assert row.data_seconds > 0
+        assert row.training_seconds > 0
+
+
+def test_the_true_training_designs_are_rescored_once(store, monkeypatch):
+    assert rescored(store, 0)[0].scored == 0
+    [dataset] = store.root.glob("datasets/*.zip")
+    efficiencies = PROBLEM.evaluate(record.read_arrays(dataset)["designs"])
+    started = rescored(store, 0)[0]
+    started.advance(2)
+    started.save()
+    one, other = rescored(store, 60)
+    assert one is other
+    assert (one.true_designs, one.scored, one.best) == (True, len(efficiencies), efficiencies.max())
+    monkeypatch.setattr(Metagrating, "evaluate", None)
+    assert rescored(store, 60)[0].best == one.best
+
+
+def test_without_the_dataset_the_decoders_drawings_stand_in(store):
+    rescored(store, 60)
+    shutil.rmtree(store.root / "datasets")
+    decoder = Decoder.load(next(store.root.glob("models/*")))
+    drawings = PROBLEM.project(decoder.on_grid(PROBLEM.shape).logits(decoder.record.latents))
+    one = rescored(store, 60)[0]
+    assert (one.true_designs, one.best) == (False, PROBLEM.evaluate(drawings).max())
+    assert read_models(Study(store, {}))[0][0].upfront_seconds is None
+
+
+def test_a_driver_leaves_one_record_of_its_workers(store):
+    [usage] = ledger.read_usage(store)
+    assert (usage.job, usage.executor, usage.workers) == ("job", "serial", 1)
+    assert 0 < usage.busy_fraction <= 1
+
+
+def test_only_selects_runs(store):
+    assert [len(arm.runs) for arm in Study(store, {"search.solves": 24}).arms] == [3]
+    with pytest.raises(InputError, match=r"did you mean 'search\.solves'"):
+        Study(store, {"search.solve": 24})
+    with pytest.raises(InputError, match="leaves no run"):
+        Study(store, {"search.solves": 25})
+
+
+def test_a_users_code_is_not_run_and_its_labels_stay_text(write_job, out, tmp_path, monkeypatch):
+    label = "<script>$x_$"
+    points = [{"trigger": label}, {"level": 0.5}, {"fault": "raise", "trigger": str(tmp_path)}]
+    run(write_job(), out, executor="serial", overrides={"sweep.problem": points})
+    monkeypatch.setattr(kinds, "load_source", None)
+    monkeypatch.delitem(sys.modules, "standin", raising=False)
+    html = page.write_report(Store.open(out), {}, 60).read_text()
+    assert "standin" not in sys.modules
+    assert label not in html
+    assert re.search(r"<text[^>]*>[^<]*&lt;script&gt;\$x_\$", html)
+    assert "a slip" in html
+    assert "Traceback" in html
+    assert not (out / "rescored").exists()
+
+
+def test_stored_petsc_options_are_never_applied():
+    settings = {"kind": "mbb", "width": 6, "height": 2, "volume": 0.5, "petsc_options": "-ksp_type python"}
+    labels = {f"problem.{key}": value for key, value in settings.items()}
+    revision = kinds.built_in("mbb").revision
+    assert Condition(labels | {"problem.revision": revision}, -1).problem.petsc_options == ""
+    assert Condition(labels | {"problem.revision": revision + 1}, -1).problem is None
+
+
+def test_an_unfinished_job_is_said_to_be(store):
+    shutil.rmtree(store.root / "runs")
+    shutil.rmtree(store.root / "usage")
+    html = page.write_report(store, {}, 0).read_text()
+    assert "0 of 6 runs done" in html
+    assert "No run has finished yet" in html
+
+
+def test_the_command_reports_on_an_empty_store(out):
+    Store.inspect(out).create()
+    assert cli("report", out).stdout.strip() == str(out / "report" / "index.html")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "upfront_seconds", "verdict"),
+    [
+        (1, 100, "after 34 runs"),
+        (1, None, "unknown: a run saves 3 s"),
+        (5, 100, "never: a run costs 1 s more"),
+    ],
+)
+def test_payback_is_against_the_strongest_topopt(seconds, upfront_seconds, verdict):
+    condition = Condition({}, sign=-1)
+    for method, objective, cost in (("notes", 250, seconds), ("topopt", 280, 50), ("topopt", 246, 4)):
+        row = {"method": method, "objective": objective, "seconds": cost}
+        condition.arms.append(Arm(condition, [{"row": row}], method))
+    assert tables.payback(condition.arms[0], upfront_seconds) == f"{verdict}; median worse than 246 of topopt"
+
+
+def test_a_run_ranks_last_until_it_has_a_value():
+    traces = [
+        convergence.Trace(np.array(solves), np.array(solves), np.array(best))
+        for solves, best in (([1, 4], [9, 2]), ([2, 3], [7, 5]), ([8], [1]))
+    ]
+    costs, (_, median, _) = convergence.quartiles(traces, "solves", sign=-1)
+    assert np.isnan(median[costs < 2]).all()
+    assert (median[costs > 2][0], median[costs > 4][0], median[-1]) == (9, 5, 2)
