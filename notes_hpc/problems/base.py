@@ -40,9 +40,9 @@ class Problem(Settings, ABC):
 
     maximise: ClassVar[bool]
     objective_name: ClassVar[str] = "objective"
+    code_settings: ClassVar[tuple[str, ...]] = ()  # those that can load code, which a report never applies
     revision: ClassVar[int] = 1  # raise it when results change, so that stored runs are not reused
     shipped_decoder: ClassVar[str | None] = None
-    code_settings: ClassVar[tuple[str, ...]] = ()  # those that can load code, which a report never applies
 
     @property
     @abstractmethod

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
-from notes_hpc.report.study import Condition, Study, grouped, is_number, spread, telling_keys
+from notes_hpc.report.study import Condition, Study, grouped, is_number, telling_keys
 from notes_hpc.report.tables import metric_names
 from notes_hpc.results.ledger import Usage
 from notes_hpc.results.summary import short_name
@@ -50,7 +50,7 @@ def _map(name: str, conditions: list[Condition], x_key: str, y_key: str) -> Plat
                 text, ink = f"{cells[row, column]:.4g}", "black" if is_light else "white"
                 axes.text(column, row, text, color=ink, ha="center", va="center")
         for axis, values in ((axes.xaxis, xs), (axes.yaxis, ys)):
-            places = spread(range(len(values)), _MAX_TICKS)
+            places = range(0, len(values), math.ceil(len(values) / _MAX_TICKS))
             axis.set_ticks(places, [f"{values[place]:g}" for place in places])
         axes.set(title=wrap(label), xlabel=short_name(x_key), ylabel=short_name(y_key))
     figure.colorbar(image, ax=grid, label=f"best {conditions[0].objective_name}")

@@ -112,5 +112,6 @@ def _take_turns(rescorings: list[Rescoring], budget_seconds: float) -> None:
             affordable = cost.ranks == 1 and cost.memory_bytes <= _MAX_MEMORY_BYTES
             if affordable and one.scored < one.total and time.monotonic() + cost.seconds < grid_end:
                 with suppress(InputError, RunError, ImportError):  # this machine cannot solve it
-                    one.advance(math.ceil(_TURN_SECONDS / cost.seconds))
+                    # Turns start short, so that every condition has some before the time is spent.
+                    one.advance(min(one.scored + 8, math.ceil(_TURN_SECONDS / cost.seconds)))
                     queue.append(one)
