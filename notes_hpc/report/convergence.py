@@ -1,7 +1,6 @@
 """The best objective so far, against solves and against CPU time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,29 +9,11 @@ from notes_hpc.arrays import Floats
 from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
 from notes_hpc.report.rescoring import Rescoring
 from notes_hpc.report.study import Arm, Condition, Study, spread
-from notes_hpc.results.reader import Attributes
+from notes_hpc.report.traces import Trace, read_traces
 
 _MAX_ARMS = 12  # in one panel
-_MAX_HISTORIES = 600  # read in all, unless that leaves an arm fewer than the least
-_LEAST_HISTORIES = 10
 _POINTS = 120
 _NO_VALUE = 1e300  # finite, since quantiles interpolate
-
-
-class Trace(NamedTuple):
-    """A run's best objective after each step at which it improved, and at its last."""
-
-    solves: Floats
-    seconds: Floats
-    best: Floats
-
-
-def trace(study: Study, run: Attributes, sign: int) -> Trace:
-    arrays = study.arrays(run, "best_so_far", "objectives", "seconds")
-    best = arrays.get("best_so_far", sign * np.fmax.accumulate(sign * arrays["objectives"]))
-    kept = np.isfinite(best) & (best != np.append(np.nan, best[:-1]))
-    kept[-1] = True
-    return Trace(np.flatnonzero(kept) + 1.0, arrays["seconds"].cumsum(dtype=np.float64)[kept], best[kept])
 
 
 def quartiles(traces: list[Trace], cost: str, sign: int) -> tuple[Floats, Floats]:
@@ -49,18 +30,13 @@ def quartiles(traces: list[Trace], cost: str, sign: int) -> tuple[Floats, Floats
 
 def plates(study: Study, palette: Palette, rescored: dict[Arm, Rescoring]) -> Iterator[Plate]:
     arms = [arm for condition in study.pictured for arm in spread(condition.arms, _MAX_ARMS)]
-    most = max(_LEAST_HISTORIES, _MAX_HISTORIES // len(arms))
-    # An arm's runs are in order of merit, so an even spread of them keeps its quartiles.
-    traces = {arm: [trace(study, run, arm.condition.sign) for run in spread(arm.runs, most)] for arm in arms}
-    notes = " A dotted line is the best re-scored training design." * any(
-        arm in rescored and np.isfinite(rescored[arm].best) for arm in arms
-    )
-    notes += f" Each curve uses up to {most} runs, evenly spread by rank." * any(
-        len(a.runs) > most for a in arms
-    )
-    notes += f" A panel shows up to {_MAX_ARMS} methods." * any(
-        len(c.arms) > _MAX_ARMS for c in study.pictured
-    )
+    traces = read_traces(study, arms)
+    marked = {arm: rescored[arm].best for arm in arms if arm in rescored and np.isfinite(rescored[arm].best)}
+    notes = " A dotted line is the best re-scored training design." * bool(marked)
+    if sampled := [len(traces[arm]) for arm in arms if len(traces[arm]) < len(arm.runs)]:
+        notes += f" A curve uses up to {sampled[0]} runs, evenly spread by rank."
+    if len(arms) < sum(len(condition.arms) for condition in study.pictured):
+        notes += f" A panel shows up to {_MAX_ARMS} rows of the table."
     for cost, unit in (("solves", "solves"), ("seconds", "core-seconds")):
         figure, grid = panels(len(study.pictured))
         for axes, condition in zip(grid, study.pictured, strict=True):
@@ -71,8 +47,8 @@ def plates(study: Study, palette: Palette, rescored: dict[Arm, Rescoring]) -> It
                 colour = palette.colour(arm.label)
                 axes.fill_between(costs, low, high, color=colour, alpha=0.18, linewidth=0)
                 axes.plot(costs, median, marker="o", markevery=[-1], markersize=3, **palette.line(arm.label))
-                if arm in rescored and np.isfinite(rescored[arm].best):
-                    axes.axhline(rescored[arm].best, color=colour, linestyle="dotted", linewidth=1)
+                if arm in marked:
+                    axes.axhline(marked[arm], color=colour, linestyle="dotted", linewidth=1)
             _frame(axes, condition, unit, np.concatenate([values.ravel() for _, values in curves.values()]))
         palette.legend(figure, (arm.label for arm in arms))
         caption = f"The best reportable design so far, against {unit}: median and quartiles over seeds."

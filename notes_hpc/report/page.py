@@ -31,20 +31,15 @@ def write_report(store: Store, only: Mapping[str, Any], rescore_seconds: float) 
     study, usages = Study(store, only), read_usage(store)
     models, faults = read_models(study)
     rescored = rescore(store, models, rescore_seconds)
-    worth = tables.worth_rows(study.arms, models, rescored)
-    rows = {
-        arm: row | worth.get(arm, {})
-        for arm, row in zip(study.arms, tables.result_rows(study, study.arms), strict=True)
-    }
+    worth = tables.worth_rows(study, models, rescored)
+    rows = {arm: row | worth.get(arm, {}) for arm, row in tables.result_rows(study).items()}
     with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
         figures = _write_figures(store, folder / "figures", _sections(study, models, rescored, usages))
 
-    exact = [arm.runs[0]["settings"] | row for arm, row in rows.items()]
-    columns = dict.fromkeys(
-        [*(name for row in rows.values() for name in row), *(n for r in exact for n in r)]
-    )
-    store.write(folder / "summary.csv", as_csv(pd.DataFrame(exact, columns=list(columns))).encode())
+    settings = pd.DataFrame([arm.runs[0]["settings"] for arm in rows])
+    summary = pd.concat([pd.DataFrame(list(rows.values())), settings], axis=1)
+    store.write(folder / "summary.csv", as_csv(summary).encode())
     page = _template().render(
         title=store.root.name,
         written=time.strftime("%F %H:%M UTC", time.gmtime()),

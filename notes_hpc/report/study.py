@@ -91,11 +91,6 @@ class Arm:
     def median(self) -> float:
         return float(np.median(self.column("objective")))
 
-    @property
-    def median_seconds(self) -> float:
-        """Not the mean, since a worker's first run may pay for compiling."""
-        return float(np.median(self.column("seconds")))
-
 
 @dataclass(eq=False)
 class Condition:

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from notes_hpc.report.models import StoredModel
+from notes_hpc.report.payback import races
 from notes_hpc.report.rescoring import Rescoring
-from notes_hpc.report.study import Arm, Study, describe, grouped, is_number, telling_keys
+from notes_hpc.report.study import Arm, Labels, Study, describe, grouped, is_number, telling_keys
 from notes_hpc.results.ledger import Usage
 
 type Row = dict[str, Any]
@@ -50,71 +51,63 @@ def statistics(arm: Arm) -> Row:
         "ci95_high": mean + margin,
         "worst": float(objectives[-1]),
         "median_solves": float(np.median(arm.column("solves"))),
-        "median_seconds": arm.median_seconds,
+        "median_seconds": float(np.median(arm.column("seconds"))),
         "failed_checks": ", ".join(f"{runs} not {name}" for name, runs in doubts.items()),
         "best_run": arm.best["run"],
     }
 
 
-def result_rows(study: Study, arms: list[Arm]) -> list[Row]:
+def result_rows(study: Study) -> dict[Arm, Row]:
     """Statistics, with each arm's failures, and a mark on the best median of a condition with rivals."""
     failed = Counter(repr(run["settings"]) for run in study.runs if run["row"]["status"] == "failed")
-    rows = []
-    for arm in arms:
+    rows = {}
+    for arm in study.arms:
         rivals, sign = arm.condition.arms, arm.condition.sign
         leads = len(rivals) > 1 and all(sign * (arm.median - other.median) >= 0 for other in rivals)
-        rows.append(statistics(arm) | {"failed": failed[repr(arm.runs[0]["settings"])], "leads": leads})
+        rows[arm] = statistics(arm) | {"failed": failed[repr(arm.runs[0]["settings"])], "leads": leads}
     return rows
 
 
-def payback(arm: Arm, upfront_seconds: float | None) -> str:
-    """Run for run, against the `topopt` arm with the best median at the same condition."""
-    sign = arm.condition.sign
-    rivals = [other for other in arm.condition.arms if other.method == "topopt"]
-    if not rivals:
-        return "no topopt runs"
-    rival = max(rivals, key=lambda other: sign * other.median)
-    saving_seconds = rival.median_seconds - arm.median_seconds
-    if saving_seconds <= 0:
-        verdict = f"never: a run costs {seconds_text(abs(saving_seconds))} more"
-    elif upfront_seconds is None:
-        verdict = f"unknown: a run saves {seconds_text(saving_seconds)}"
-    else:
-        verdict = f"after {math.ceil(upfront_seconds / saving_seconds):,} runs"
-    lead = sign * (arm.median - rival.median)
-    quality = "better than" if lead > 0 else "worse than" if lead < 0 else "equal to"
-    return f"{verdict}; median {quality} {rival.median:.5g} of {rival.label}"
-
-
-def worth_rows(arms: list[Arm], models: list[StoredModel], rescored: dict[Arm, Rescoring]) -> dict[Arm, Row]:
+def worth_rows(study: Study, models: list[StoredModel], rescored: dict[Arm, Rescoring]) -> dict[Arm, Row]:
     """What stands beside each NOTES result."""
-    model_of = {arm: model for model in models for arm in model.arms}
-    rows = {}
-    for arm in arms:
-        if arm.method == "notes":
-            model, one = model_of.get(arm), rescored.get(arm)
-            rows[arm] = {
-                "training_best": one.best if one else math.nan,
-                "rescored": one.scored if one else 0,
-                "training_designs": len(model.decoder.record.latents) if model else 0,
-                "rescored_from": ("true designs" if one.true_designs else "drawings") if one else "",
-                "runs_beating_it": (
-                    int((arm.condition.sign * (arm.column("objective") - one.best) > 0).sum())
-                    if one and math.isfinite(one.best)
-                    else None
-                ),
-                "data_seconds": model.data_seconds if model else None,
-                "training_seconds": model.training_seconds if model else None,
-                "payback": payback(arm, model.upfront_seconds if model else None),
+    rows: dict[Arm, Row] = {}
+    raced = races(study)
+    for model in models:
+        for arm in (arm for arm in model.arms if arm.method == "notes"):
+            rows[arm] = row = {
+                "training_designs": len(model.decoder.record.latents),
+                "data_seconds": model.data_seconds,
+                "training_seconds": model.training_seconds,
             }
+            if one := rescored.get(arm):
+                row |= _rescoring_columns(arm, one)
+            if race := raced.get(arm):
+                row |= {f"payback_{name}": value for name, value in race._asdict().items()}
+                row["payback_runs"] = race.payback_runs(model.upfront_seconds)
     return rows
 
 
-def shared_settings(arms: list[Arm]) -> str:
-    first, *others = (arm.runs[0]["settings"] for arm in arms)
-    keys = [key for key, value in first.items() if all(other.get(key) == value for other in others)]
-    hidden = ("kind", "revision", "digest")
-    return describe(first, [key for key in keys if not key.endswith(hidden) and first[key] not in ("", None)])
+def _rescoring_columns(arm: Arm, one: Rescoring) -> Row:
+    beating = int((arm.condition.sign * (arm.column("objective") - one.best) > 0).sum())
+    source = {"rescored": one.scored, "rescored_from": "true designs" if one.true_designs else "drawings"}
+    return source | (
+        {"training_best": one.best, "runs_beating_it": beating} if math.isfinite(one.best) else {}
+    )
+
+
+def shared_settings(arms: list[Arm]) -> dict[str, str]:
+    """What no label mentions: under "" for the problem, and under its name for each method."""
+
+    def shared(tables: list[Labels]) -> str:
+        hidden = (".kind", ".method", "revision", "digest")
+        same = [key for key, value in tables[0].items() if all(other.get(key) == value for other in tables)]
+        return describe(
+            tables[0], [k for k in same if not k.endswith(hidden) and tables[0][k] not in ("", None)]
+        )
+
+    methods = grouped(arms, lambda arm: arm.method)
+    by_method = {method: shared([arm.settings for arm in alike]) for method, alike in methods.items()}
+    return {"": shared([arm.condition.settings for arm in arms])} | by_method
 
 
 def failure_rows(study: Study) -> list[Row]:

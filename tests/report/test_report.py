@@ -11,10 +11,11 @@ from scipy import stats
 from notes_hpc import InputError, Metagrating, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems import kinds
-from notes_hpc.report import convergence, page, tables
+from notes_hpc.report import convergence, page, payback
 from notes_hpc.report.models import read_models
 from notes_hpc.report.rescoring import rescore
-from notes_hpc.report.study import Arm, Condition, Study
+from notes_hpc.report.study import Condition, Study
+from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
 
@@ -158,27 +159,21 @@ def test_the_command_reports_on_an_empty_store(out):
     assert cli("report", out).stdout.strip() == str(out / "report" / "index.html")
 
 
-@pytest.mark.parametrize(
-    ("seconds", "upfront_seconds", "verdict"),
-    [
-        (1, 100, "after 34 runs"),
-        (1, None, "unknown: a run saves 3 s"),
-        (5, 100, "never: a run costs 1 s more"),
-    ],
-)
-def test_payback_is_against_the_strongest_topopt(seconds, upfront_seconds, verdict):
-    condition = Condition({}, sign=-1)
-    for method, objective, cost in (("notes", 250, seconds), ("topopt", 280, 50), ("topopt", 246, 4)):
-        row = {"method": method, "objective": objective, "seconds": cost}
-        condition.arms.append(Arm(condition, [{"row": row}], method))
-    assert tables.payback(condition.arms[0], upfront_seconds) == f"{verdict}; median worse than 246 of topopt"
+def traces(*runs):
+    """Each run maps a cost, in solves and seconds alike, to its best objective."""
+    return [Trace(np.array([*run]), np.array([*run], float), np.array([*run.values()])) for run in runs]
+
+
+def test_payback_compares_the_time_to_a_target_that_both_reach():
+    notes = traces({1: 260, 2: 249, 90: 240}, {3: 250, 90: 245}, {90: 255})
+    topopt = traces({2: 300, 6: 250, 50: 250}, {4: 248, 50: 248}, {50: 270})
+    won, lost = payback.race(notes, topopt, "topopt", -1), payback.race(topopt, notes, "notes", -1)
+    assert won == ("topopt", 250, 3, 6)
+    assert (won.payback_runs(100), lost.payback_runs(100), lost.payback_runs(None)) == (34, np.inf, np.inf)
+    assert np.isnan(won.payback_runs(None))
 
 
 def test_a_run_ranks_last_until_it_has_a_value():
-    traces = [
-        convergence.Trace(np.array(solves), np.array(solves), np.array(best))
-        for solves, best in (([1, 4], [9, 2]), ([2, 3], [7, 5]), ([8], [1]))
-    ]
-    costs, (_, median, _) = convergence.quartiles(traces, "solves", sign=-1)
-    assert np.isnan(median[costs < 2]).all()
+    costs, (_, median, _) = convergence.quartiles(traces({1: 9, 4: 2}, {2: 7, 3: 5}, {8: 1}), "solves", -1)
+    assert np.isnan(median[costs < 1.99]).all()
     assert (median[costs > 2][0], median[costs > 4][0], median[-1]) == (9, 5, 2)
