@@ -97,7 +97,7 @@ def features(study: Study, palette: Palette) -> Iterator[Plate]:
         names = [
             name for name in metric_names(arms) if not name.startswith(objective) and _GRADIENT not in name
         ]
-        if not names:
+        if not names or sum(len(arm.runs) for arm in arms) == 1:
             continue
         series = grouped(arms, lambda arm: arm.label)
         figure, grid = panels(len(names[:_MAX_PANELS]))

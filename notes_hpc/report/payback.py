@@ -39,7 +39,7 @@ def race(ours: list[Trace], theirs: list[Trace], rival: str, sign: int) -> Race:
 
 def races(study: Study) -> dict[Arm, Race]:
     """Each NOTES arm against the `topopt` arm with the best median at its condition."""
-    rivals = {}
+    rivals: dict[Arm, Arm] = {}
     for condition in study.conditions:
         if topopts := [arm for arm in condition.arms if arm.method == "topopt"]:
             strongest = max(topopts, key=lambda arm: arm.condition.sign * arm.median)

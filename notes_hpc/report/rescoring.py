@@ -55,7 +55,7 @@ class Rescoring:
             decoder = self._model.decoder
             logits = _on_grid(decoder, self.problem.shape).logits(decoder.record.latents[rows])
         else:
-            logits = _as_logits(self._model.designs[rows], self.problem.shape)
+            logits = as_logits(self._model.designs[rows], self.problem.shape)
         # Through the projection, so that each design meets this condition's constraints.
         objectives = self.problem.evaluate(self.problem.project(logits))
         better = np.fmax if self.problem.maximise else np.fmin
@@ -71,7 +71,7 @@ class Rescoring:
 _on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=2)(Decoder.on_grid)
 
 
-def _as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
+def as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
     fractions = designs.astype(np.float64)
     if designs.shape[1:] != shape:
         zoom = np.divide(shape, designs.shape[1:])

@@ -33,4 +33,5 @@ def _trace(study: Study, run: Attributes, sign: int) -> Trace:
         best = sign * np.fmax.accumulate(sign * study.arrays(run, "objectives")["objectives"])
     kept = np.isfinite(best) & (best != np.append(np.nan, best[:-1]))
     kept[-1] = True
-    return Trace(np.flatnonzero(kept) + 1.0, arrays["seconds"].cumsum(dtype=np.float64)[kept], best[kept])
+    solves = np.arange(1, len(best) + 1, dtype=np.float64)
+    return Trace(solves[kept], arrays["seconds"].cumsum(dtype=np.float64)[kept], best[kept])

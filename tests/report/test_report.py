@@ -8,12 +8,11 @@ import pytest
 from harness import cli
 from scipy import stats
 
-from notes_hpc import InputError, Metagrating, run
+from notes_hpc import InputError, MBBBeam, Metagrating, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems import kinds
-from notes_hpc.report import convergence, page, payback
+from notes_hpc.report import convergence, page, payback, rescoring
 from notes_hpc.report.models import read_models
-from notes_hpc.report.rescoring import rescore
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
@@ -57,7 +56,7 @@ def store(trained, out):
 
 
 def rescored(store, seconds):
-    return list(rescore(store, read_models(Study(store, {}))[0], seconds).values())
+    return list(rescoring.rescore(store, read_models(Study(store, {}))[0], seconds).values())
 
 
 def test_the_page_stands_alone_and_its_statistics_are_right(store, trained):
@@ -97,6 +96,14 @@ def test_the_true_training_designs_are_rescored_once(store, monkeypatch):
     assert (one.true_designs, one.scored, one.best) == (True, len(efficiencies), efficiencies.max())
     monkeypatch.setattr(Metagrating, "evaluate", None)
     assert rescored(store, 60)[0].best == one.best
+
+
+def test_a_training_design_is_held_to_the_conditions_grid_and_volume():
+    beam = MBBBeam(width=24, height=8, volume=0.3)
+    solid_left = np.tile(np.repeat(np.float32([1, 0]), 6), (1, 4, 1))
+    fractions = beam.fractions(rescoring.as_logits(solid_left, beam.shape)[0])
+    assert fractions.mean() == pytest.approx(0.3)
+    assert fractions[:, 13:].max() < 1e-6
 
 
 def test_without_the_dataset_the_decoders_drawings_stand_in(store):
