@@ -34,9 +34,7 @@ class BeamRecipe(DatasetRecipe):
         "fourier_scale": 6.0,
         "steps": 8_000,
         "learning_rate": 6e-3,
-        "latent_noise": 0.8,  # a random latent then draws one layout, rather than broken parts of several
-        "beta_end": 8.0,
-        "binarisation": 2.0,
+        "latent_noise": 0.4,  # a random latent then draws one layout, rather than broken parts of several
     }
 
     batches: PositiveInt = 8
