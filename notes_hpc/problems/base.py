@@ -41,6 +41,7 @@ class Problem(Settings, ABC):
 
     maximise: ClassVar[bool]
     objective_name: ClassVar[str] = "objective"
+    code_settings: ClassVar[tuple[str, ...]] = ()  # those that can load code, which a report never applies
     revision: ClassVar[int] = 1  # raise it when results change, so that stored runs are not reused
     shipped_decoder: ClassVar[str | None] = None
     thresholds: ClassVar[bool] = False  # `project` is a step, so gradients are those of a grey stand-in
@@ -98,6 +99,10 @@ class Problem(Settings, ABC):
     def draw(self, axes: "Axes", design: Floats) -> None:
         axes.imshow(np.atleast_2d(design), cmap="gray_r", vmin=0, vmax=1, aspect="auto")
         axes.set(xticks=[], yticks=[])
+
+    def draw_field(self, axes: "Axes", design: Floats) -> bool:
+        """Solve a design and draw its field, with a labelled colour bar. False if nothing was drawn."""
+        return False
 
     def as_batch(self, values: ArrayLike, name: str, *, fractions: bool = False) -> Floats:
         """`values` as a finite (batch, *shape) array, within [0, 1] if `fractions`."""

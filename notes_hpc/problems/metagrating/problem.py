@@ -189,6 +189,11 @@ class Metagrating(Problem):
             xlim=(0, period_nm), ylim=(-substrate_nm, 1.1 * THICKNESS_NM), xticks=[], yticks=[], aspect=1
         )
 
+    def draw_field(self, axes: "Axes", design: Floats) -> bool:
+        from notes_hpc.problems.metagrating import near_field
+
+        return near_field.draw(axes, self.stack, design)
+
 
 @cache
 def _load_solver(solver: str, *, absorbs: bool) -> None:

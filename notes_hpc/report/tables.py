@@ -1,0 +1,148 @@
+"""The report's tables, as rows of plain values."""
+
+import math
+import time
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from notes_hpc.report.models import StoredModel
+from notes_hpc.report.payback import races
+from notes_hpc.report.rescoring import Rescoring
+from notes_hpc.report.study import Arm, Labels, Study, describe, grouped, is_number, telling_keys
+from notes_hpc.results.ledger import Usage
+
+type Row = dict[str, Any]
+
+_NOT_METRICS = {"run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"}
+_FAILED_RUNS_LISTED = 20
+
+
+def seconds_text(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown"
+    size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 120 else (1, "s")
+    return f"{seconds / size:,.0f} {unit}" if seconds / size >= 100 else f"{seconds / size:.3g} {unit}"
+
+
+def metric_names(arms: list[Arm]) -> list[str]:
+    """The numeric columns that the problem and the method add to a run's row."""
+    cells = (cell for arm in arms for run in arm.runs for cell in run["row"].items())
+    return list(dict.fromkeys(name for name, value in cells if is_number(value) and name not in _NOT_METRICS))
+
+
+def statistics(arm: Arm) -> Row:
+    objectives = arm.column("objective")
+    count, mean = len(objectives), float(objectives.mean())
+    deviation = float(objectives.std(ddof=1)) if count > 1 else math.nan
+    margin = float(special.stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
+    doubts = Counter(name for run in arm.runs for name, value in run["row"].items() if value is False)
+    return {
+        "condition": arm.condition.label,
+        "method": arm.label,
+        "runs": count,
+        "best": float(objectives[0]),
+        "median": arm.median,
+        "mean": mean,
+        "std": deviation,
+        "ci95_low": mean - margin,
+        "ci95_high": mean + margin,
+        "worst": float(objectives[-1]),
+        "median_solves": float(np.median(arm.column("solves"))),
+        "median_seconds": float(np.median(arm.column("seconds"))),
+        "failed_checks": ", ".join(f"{runs} not {name}" for name, runs in doubts.items()),
+        "best_run": arm.best["run"],
+    }
+
+
+def result_rows(study: Study) -> dict[Arm, Row]:
+    """Statistics, with each arm's failures, and a mark on the best median of a condition with rivals."""
+    failed = Counter(repr(run["settings"]) for run in study.runs if run["row"]["status"] == "failed")
+    rows = {}
+    for arm in study.arms:
+        rivals, sign = arm.condition.arms, arm.condition.sign
+        leads = len(rivals) > 1 and all(sign * (arm.median - other.median) >= 0 for other in rivals)
+        rows[arm] = statistics(arm) | {"failed": failed[repr(arm.runs[0]["settings"])], "leads": leads}
+    return rows
+
+
+def worth_rows(study: Study, models: list[StoredModel], rescored: dict[Arm, Rescoring]) -> dict[Arm, Row]:
+    """What stands beside each NOTES result."""
+    rows: dict[Arm, Row] = {}
+    raced = races(study)
+    for model in models:
+        for arm in (arm for arm in model.arms if arm.method == "notes"):
+            rows[arm] = row = {
+                "training_designs": len(model.decoder.record.latents),
+                "data_seconds": model.data_seconds,
+                "training_seconds": model.training_seconds,
+            }
+            if one := rescored.get(arm):
+                row |= _rescoring_columns(arm, one)
+            if race := raced.get(arm):
+                row |= {f"payback_{name}": value for name, value in race._asdict().items()}
+                row["payback_runs"] = race.payback_runs(model.upfront_seconds)
+    return rows
+
+
+def _rescoring_columns(arm: Arm, one: Rescoring) -> Row:
+    beating = int((arm.condition.sign * (arm.column("objective") - one.best) > 0).sum())
+    source = {"rescored": one.scored, "rescored_from": "true designs" if one.true_designs else "drawings"}
+    return source | (
+        {"training_best": one.best, "runs_beating_it": beating} if math.isfinite(one.best) else {}
+    )
+
+
+def shared_settings(arms: list[Arm]) -> dict[str, str]:
+    """What no label mentions: under "" for the problem, and under its name for each method."""
+
+    def shared(tables: list[Labels]) -> str:
+        hidden = (".kind", ".method", "revision", "digest")
+        same = [key for key, value in tables[0].items() if all(other.get(key) == value for other in tables)]
+        return describe(
+            tables[0], [k for k in same if not k.endswith(hidden) and tables[0][k] not in ("", None)]
+        )
+
+    methods = grouped(arms, lambda arm: arm.method)
+    by_method = {method: shared([arm.settings for arm in alike]) for method, alike in methods.items()}
+    return {"": shared([arm.condition.settings for arm in arms])} | by_method
+
+
+def failure_rows(study: Study) -> list[Row]:
+    failed = [run for run in study.runs if run["row"]["status"] == "failed"]
+    keys = telling_keys(list({repr(run["settings"]): run["settings"] for run in study.runs}.values()))
+    return [
+        {
+            "reason": reason,
+            "count": len(runs),
+            "runs": [
+                run["row"] | {"settings": describe(run["settings"], keys)}
+                for run in runs[:_FAILED_RUNS_LISTED]
+            ],
+            "traceback": "".join(runs[0].get("traceback", [])),
+        }
+        for reason, runs in grouped(
+            sorted(failed, key=lambda run: run["row"]["run"]), lambda run: run["row"]["error"]
+        ).items()
+    ]
+
+
+def usage_row(usage: Usage) -> Row:
+    return {
+        "started": time.strftime("%F %T UTC", time.gmtime(usage.started)),
+        "usage": usage,
+        "core_seconds": usage.seconds * usage.workers * usage.ranks,
+    }
+
+
+def model_row(model: StoredModel) -> Row:
+    training = model.decoder.record
+    return {
+        "model": model,
+        "designs": len(training.latents),
+        "variance": float(np.sum(training.explained_variance)),
+        "validation_mse": training.validation_mse,
+        "runs": sum(len(arm.runs) for arm in model.arms),
+    }
