@@ -35,7 +35,7 @@ def perturbed_logits(random: Generator, parent: Floats, partners: Sequence[Float
         case "noise":
             return _logits(blurred) + random.uniform(0.5, 2) * _smooth_noise(random, parent.shape, 0.05)
         case _:
-            partner = _blur(partners[random.integers(len(partners))], 0.025)
+            partner = _blur(partners[int(random.integers(len(partners)))], 0.025)
             return _logits(blurred + _side(random, parent.shape) * (partner - blurred))
 
 
@@ -51,7 +51,7 @@ def _blur(values: Floats, sigma_heights: float) -> Floats:
 
 def _smooth_noise(random: Generator, shape: tuple[int, ...], sigma_heights: float) -> Floats:
     noise = _blur(random.standard_normal(shape), sigma_heights)
-    return noise / np.sqrt(np.mean(noise**2))
+    return noise / float(np.sqrt(np.mean(noise**2)))
 
 
 def _patch(random: Generator, shape: tuple[int, ...]) -> Floats:

@@ -23,7 +23,8 @@ _MAX_LOG_RATIO = 1.0
 
 
 def _fractions(logits: Floats) -> Floats:
-    return np.clip(0.5 + np.tanh(logits / 2) * (0.5 / np.tanh(LOGIT_BOUND / 2)), 0, 1)
+    stretched: Floats = 0.5 + np.tanh(logits / 2) * (0.5 / np.tanh(LOGIT_BOUND / 2))
+    return np.clip(stretched, 0, 1)
 
 
 def _shift_to_volume(logits: Floats, rates: Floats, volume: float) -> Floats:

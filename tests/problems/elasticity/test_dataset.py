@@ -83,7 +83,7 @@ def test_awkward_grids_give_designs(width, height):
 
 def test_a_volume_with_no_good_solve_is_an_error(monkeypatch):
     monkeypatch.setattr(MBBBeam, "compliance_with_gradient", lambda self, x: (np.nan, x))
-    with pytest.raises(RunError, match=r"every solve failed .* at volume 0\.4"):
+    with pytest.raises(RunError, match=r"every solve failed at 48 x 16 and volume 0\.4"):
         BeamRecipe(**SMALL).generate(0)
 
 
