@@ -23,7 +23,7 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic  # its stub
 
 class _Vector(types.Type):
     def __init__(self) -> None:
-        super().__init__(name=f"float64x{LANES}")  # type: ignore[no-untyped-call]
+        super().__init__(name=f"float64x{LANES}")
 
 
 VECTOR = _Vector()
@@ -32,7 +32,7 @@ VECTOR = _Vector()
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR_IR)
+        super().__init__(manager, numba_type, _VECTOR_IR)  # type: ignore[no-untyped-call]
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -54,8 +54,15 @@ def picture_best(summary: "pd.DataFrame", results: Results, problems: Mapping[st
         problem = problems[row["best run"]]
         axes = figure.add_subplot(rows, columns, place)
         problem.draw(axes, results.design(row["best run"]))
-        labels = [f"{short_name(key)}={value}" for key, value in row.items() if "." in key and value == value]
-        lines = [*textwrap.wrap(", ".join(labels), 64), f"{problem.objective_name} {row['best']:.5g}"]
+        labels = [
+            f"{short_name(key)}={value}".removesuffix(".0")
+            for key, value in row.items()
+            if "." in key and value == value
+        ]
+        lines = [
+            *textwrap.wrap(", ".join(labels), 64, max_lines=3),
+            f"{problem.objective_name} {row['best']:.5g}",
+        ]
         axes.set_title("\n".join(lines), fontsize=9, parse_math=False)
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=130)

@@ -89,10 +89,15 @@ class Driver:
         return self._backlog.scattering_pays(run.case, self._executor.workers, self._scattered)
 
     def _scatter(self, order: RunOrder) -> Report:
+        def on_solved(solves: int) -> None:
+            self._progress.under_way[order.run.id] += solves / order.run.case.search.solves
+
         self._scattered += 1
-        report = order.perform(
-            lambda scene: ScatteredScorer(scene, self._scheduler, self._fair_share), stop.requested
+        make_scorer = partial(
+            ScatteredScorer, scheduler=self._scheduler, fair_share=self._fair_share, on_solved=on_solved
         )
+        report = order.perform(make_scorer, stop.requested)
+        self._progress.under_way.pop(order.run.id, None)
         self._scattered -= 1
         return report
 

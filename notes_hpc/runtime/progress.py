@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -26,6 +27,9 @@ class Progress:
         self._task = bar.add_task(what, total=total)
         self._started = self._shown = time.monotonic()
         self.done = self._skipped = 0
+        self.under_way: defaultdict[str, float] = defaultdict(
+            float
+        )  # how much of each unfinished item is done
 
     def skip(self, count: int) -> None:
         """Count work that was found done, which says nothing of the pace."""
@@ -44,13 +48,14 @@ class Progress:
     def show(self) -> None:
         self._shown = time.monotonic()
         times = f"{duration(self._shown - self._started)} elapsed"
-        if self._skipped < self.done < self._total:
-            pace_seconds = (self._shown - self._started) / (self.done - self._skipped)
-            times += f", about {duration(pace_seconds * (self._total - self.done))} left"
+        reached = self.done + sum(self.under_way.values())
+        if self._skipped < reached < self._total:
+            pace_seconds = (self._shown - self._started) / (reached - self._skipped)
+            times += f", about {duration(pace_seconds * (self._total - reached))} left"
         if self._bar.disable:
             say(f"{self._what}: {self.done:,} of {self._total:,}, {times}")
         else:
-            self._bar.update(self._task, completed=self.done, description=times, refresh=True)
+            self._bar.update(self._task, completed=reached, description=times, refresh=True)
 
 
 @contextmanager

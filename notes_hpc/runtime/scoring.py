@@ -72,7 +72,14 @@ def _finish(scene: Scene, best: Candidate, communicator: "Intracomm | None") -> 
 class ScatteredScorer:
     """Spreads each generation over the workers, as vectors."""
 
-    def __init__(self, scene: Scene, scheduler: Scheduler, fair_share: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        scheduler: Scheduler,
+        fair_share: Callable[[], int],
+        on_solved: Callable[[int], None],
+    ) -> None:
+        self._on_solved = on_solved
         self._scene, self._scheduler, self._fair_share = scene, scheduler, fair_share
         self._solve_seconds = 0.0
 
@@ -83,6 +90,7 @@ class ScatteredScorer:
         scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
         if self._scheduler.executor.workers > 1:
             self._solve_seconds = scores.seconds / len(vectors)
+        self._on_solved(len(vectors) * query.solves)
         return scores
 
     def finish(self, best: Candidate) -> Final:
