@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 type Side = Annotated[int, Field(ge=2, le=MAX_SIDE_ELEMENTS)]
 type Volume = Annotated[float, Field(gt=0, lt=1)]
 
+_FILTER_RADII = (2, 1.4, 2, 1.4, 2, 1.4, 2, 4, 3, 4, 3, 4)
 _PARENTS = 4  # a restart perturbs one of this many best designs at a volume
 _MIGRATION_CHANCE = 0.25  # that the parent comes from a neighbouring volume instead
 # Designs at one volume are the same if less than this share of the material has moved.
@@ -37,12 +38,12 @@ class BeamRecipe(DatasetRecipe):
         "latent_noise": 0.4,  # a random latent then draws one layout, rather than broken parts of several
     }
 
-    batches: PositiveInt = 8
+    batches: PositiveInt = 12
     width: Side = 192
     height: Side = 64
     # In elements, taken by the batches in turn. Narrow filters give the many members that suit fine grids,
-    # and wide ones the few that suit coarse grids. Plain trusses trap a search, so wide ones are rare.
-    filter_radii: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (2, 1.4, 2, 1.4, 2, 1.4, 2, 4)
+    # and wide ones the few that suit coarse grids.
+    filter_radii: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = _FILTER_RADII
     volumes: Annotated[tuple[Volume, ...], Field(min_length=1)] = (0.25, 0.35, 0.4, 0.45, 0.55)
     # These three count per batch and volume.
     starts: PositiveInt = 6
