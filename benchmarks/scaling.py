@@ -1,6 +1,6 @@
 """Parallel efficiency on Ray and MPI, with start-up excluded: workers first do a short job of each kind.
 
-speedup   two workers against one, on a sweep of gratings and on one beam run
+speedup   two workers against one, on a sweep of gratings and on single beam runs
 busy      how busy 32 workers are when each solve sleeps 50 ms
 driver    the driver's own CPU time for each task, and what follows for many workers
 """
@@ -9,7 +9,6 @@ import argparse
 import json
 import math
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import numpy as np
 
 from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.launch import Launch
@@ -36,6 +37,7 @@ class Load(NamedTuple):
     runs: int
     solves: int
     grain: str = "auto"
+    spared: int = 0  # workers that sit it out
 
 
 class Timing(NamedTuple):
@@ -59,6 +61,7 @@ def drive(executor_name: str, workers: int, loads: list[Load]) -> None:
         while executor.idle < workers:
             executor.collect(0.1)
 
+        executor.regroup = lambda ranks: None  # would bring back the spared workers
         submit, tickets = executor.submit, []
         executor.submit = lambda ticket, *rest: (tickets.append(ticket), submit(ticket, *rest))
 
@@ -71,16 +74,20 @@ def drive(executor_name: str, workers: int, loads: list[Load]) -> None:
             work.store.create()
             work.freeze()
             tickets.clear()
+            spared = [executor._idle.pop() for _ in range(load.spared)]
+            executor.workers -= load.spared
             with showing("runs", load.runs) as progress:
                 start, cpu_start = time.perf_counter(), time.process_time()
                 Driver(work, executor, load.grain, progress).drive(work.runs)
                 timing = Timing(time.perf_counter() - start, time.process_time() - cpu_start, len(tickets))
+            executor._idle += spared
+            executor.workers += load.spared
             assert len(work.store.keys("runs")) == load.runs
             return timing
 
         for load in {repr(load.problem): load for load in loads}.values():
-            timed(load._replace(runs=workers, solves=POPULATION, grain="run"))
-            timed(load._replace(runs=1, solves=2 * POPULATION, grain="population"))
+            timed(load._replace(runs=workers, solves=POPULATION, grain="run", spared=0))
+            timed(load._replace(runs=1, solves=2 * POPULATION, grain="population", spared=0))
         print(json.dumps([timed(load) for load in loads]))
     return None
 
@@ -95,16 +102,19 @@ def measure(executor: str, workers: int, loads: list[Load]) -> list[Timing]:
     return [Timing(*timing) for timing in json.loads(result.stdout)]
 
 
-def speedup(executor: str) -> None:
-    loads, repeats = {"12 grating runs": Load(GRATING, 12, 2000), "one beam run": Load(BEAM, 1, 2000)}, 3
-    one, two = (measure(executor, workers, [*loads.values()] * repeats) for workers in (1, 2))
-    for index, name in enumerate(loads):
-        alone, paired = (
-            statistics.median(t.seconds for t in times[index :: len(loads)]) for times in (one, two)
-        )
-        print(
-            f"{executor}, {name}: {alone:.2f} s on one worker, {paired:.2f} s on two: {alone / paired:.2f}x"
-        )
+def speedup(executor: str, pairs: int = 5) -> None:
+    """One worker and two take turns, so that a drift in the machine's speed cancels."""
+    loads = {
+        "8 grating runs": Load(GRATING, 8, 1000),
+        "a 192 x 64 beam run": Load(BEAM, 1, 1000),
+        "a 384 x 128 beam run": Load(BEAM | {"width": 384, "height": 128}, 1, 300),
+    }
+    turns = [load._replace(spared=spared) for load in loads.values() for spared in (1, 0) * pairs]
+    times = np.reshape([timing.seconds for timing in measure(executor, 2, turns)], (len(loads), pairs, 2))
+    for name, (alone, paired) in zip(loads, times.transpose(0, 2, 1), strict=True):
+        low, median, high = np.percentile(alone / paired, [0, 50, 100])
+        ratio = f"{median:.2f}x ({low:.2f} to {high:.2f})"
+        print(f"{executor}, {name}: {np.median(alone):.2f} s on one worker; two are {ratio}")
 
 
 def busy(executor: str, workers: int = 32) -> None:

@@ -41,8 +41,11 @@ class Backlog:
         self._groups = [group for group in self._groups if group]
         return run
 
-    def scattering_pays(self, case: Case, workers: int, scattered_runs: int) -> bool:
-        """Whether a run just popped would, on one worker, still be going after all the rest had ended."""
+    def scattering_pays(self, case: Case, workers: int, scattered_runs: int, busy_seconds: float) -> bool:
+        """Whether a run just popped would, on one worker, still be going after all the rest had ended.
+
+        `busy_seconds` is what remains of the runs that workers own.
+        """
         own_seconds = run_seconds(case, self._costs)
         waiting_seconds = sum(len(group) * run_seconds(group[0].case, self._costs) for group in self._groups)
         total_seconds = own_seconds + waiting_seconds
@@ -51,4 +54,7 @@ class Backlog:
         tasks = min(case.search.population, math.ceil(2 * workers / like_runs), workers)
         generations = like_runs * case.search.solves / case.search.population
         driver_seconds = generations * (_DRIVER_SECONDS_PER_GENERATION + tasks * _DRIVER_SECONDS_PER_TASK)
-        return case.search.population > 1 and total_seconds / workers + driver_seconds < own_seconds
+        return (
+            case.search.population > 1
+            and (total_seconds + busy_seconds) / workers + driver_seconds < own_seconds
+        )

@@ -12,7 +12,7 @@ from notes_hpc.errors import RunError
 from notes_hpc.job.plan import Run
 from notes_hpc.results import locks
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.backlog import Backlog
+from notes_hpc.runtime.backlog import Backlog, run_seconds
 from notes_hpc.runtime.choices import Grain
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
 from notes_hpc.runtime.one_run import Report, RunOrder
@@ -34,6 +34,7 @@ class Driver:
         self._stop_path = work.store.lock_path(f"stop-{uuid.uuid4().hex}")
         self._claimed_elsewhere: deque[tuple[float, Run]] = deque()
         self._in_flight = self._scattered = 0
+        self._expected_ends: dict[str, float] = {}  # of the runs that workers own
 
     def drive(self, runs: list[Run]) -> None:
         self._siblings = self._work.siblings(runs)
@@ -86,7 +87,9 @@ class Driver:
             return run.case.cost.ranks > 1 or self._grain == "population"
         if isinstance(self._executor, SerialExecutor):  # it costs nothing, and progress shows meanwhile
             return True
-        return self._backlog.scattering_pays(run.case, self._executor.workers, self._scattered)
+        now = time.monotonic()
+        busy_seconds = sum(max(0.0, end - now) for end in self._expected_ends.values())
+        return self._backlog.scattering_pays(run.case, self._executor.workers, self._scattered, busy_seconds)
 
     def _scatter(self, order: RunOrder) -> Report:
         def on_solved(solves: int) -> None:
@@ -107,8 +110,11 @@ class Driver:
         return min(workers, max(2, math.ceil(2 * workers / (self._scattered + len(self._backlog)))))
 
     def _hand_over(self, order: RunOrder) -> Report:
+        self._expected_ends[order.run.id] = time.monotonic() + run_seconds(order.run.case, self._costs)
         try:
             report: Report = self._scheduler.gather([order])[0]
         except RunError as error:
             return order.fail(error)
+        finally:
+            del self._expected_ends[order.run.id]
         return report

@@ -1,6 +1,5 @@
 """Where a run's solves happen: in this process, in a timed child process, or across the workers."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,7 +17,7 @@ from notes_hpc.search.scorer import Final, LocalScorer, Scorer
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-_LONGEST_TASK_SECONDS = 0.25  # longer tasks save nothing more, and balance worse
+_WORTH_A_TASK_SECONDS = 8e-3  # several times the round trip to a worker
 
 
 class Scene(NamedTuple):
@@ -69,6 +68,16 @@ def _finish(scene: Scene, best: Candidate, communicator: "Intracomm | None") -> 
     return None if communicator and communicator.rank else final
 
 
+def chunk_sizes(count: int, workers: int, solve_seconds: float) -> list[int]:
+    """Equal shares for cheap solves. Dear ones go out in shrinking rounds, so that workers end together."""
+    if solve_seconds < _WORTH_A_TASK_SECONDS:
+        return [len(share) for share in np.array_split(range(count), min(count, workers))]
+    sizes: list[int] = []
+    while size := 2 * (count - sum(sizes)) // (3 * workers):
+        sizes += [size] * workers
+    return sizes + [1] * (count - sum(sizes))
+
+
 class ScatteredScorer:
     """Spreads each generation over the workers, as vectors."""
 
@@ -84,11 +93,12 @@ class ScatteredScorer:
         self._solve_seconds = 0.0
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
-        parts = max(self._fair_share(), math.ceil(len(vectors) * self._solve_seconds / _LONGEST_TASK_SECONDS))
-        chunks = np.array_split(vectors, min(parts, len(vectors)))
+        chunks = np.split(
+            vectors, np.cumsum(chunk_sizes(len(vectors), self._fair_share(), self._solve_seconds))[:-1]
+        )
         tasks = [partial(_score, self._scene, chunk, query) for chunk in chunks]
         scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
-        if self._scheduler.executor.workers > 1:
+        if self._scheduler.executor.workers > 1:  # one worker has nothing to balance
             self._solve_seconds = scores.seconds / len(vectors)
         self._on_solved(len(vectors) * query.solves)
         return scores

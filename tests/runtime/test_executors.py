@@ -2,8 +2,11 @@
 
 import pytest
 from harness import SHARED_SOLVES, STAND_IN, cli, fingerprint, finish, lines_of, mpiexec, start, wait_until
+from hypothesis import given
+from hypothesis import strategies as st
 
 from notes_hpc import open_results, run
+from notes_hpc.runtime.scoring import chunk_sizes
 
 
 @pytest.mark.parametrize(
@@ -104,3 +107,12 @@ def test_status_reads_a_live_store(write_job, out):
     assert "at this pace" in live
     assert "0 running, 1 stopped" in cli("status", out).stdout
     assert open_results(out).table()["status"].tolist() == ["stopped"]
+
+
+@given(st.integers(1, 300), st.integers(1, 40), st.sampled_from([0.0, 1.0]))
+def test_chunks_cover_a_generation_and_reach_every_worker(count, workers, solve_seconds):
+    sizes = chunk_sizes(count, workers, solve_seconds)
+    assert sum(sizes) == count
+    assert min(sizes) >= 1
+    assert len(sizes) >= min(count, workers)
+    assert sizes[0] == max(sizes)

@@ -5,7 +5,7 @@ import pickle
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
@@ -96,6 +96,12 @@ def unpack(packed: bytes) -> Any:
 
 def execute_packed(packed: bytes, communicator: "Intracomm | None" = None) -> Any:
     return execute(lambda ranks: unpack(packed)(ranks), communicator)
+
+
+def defer_to_driver() -> None:
+    """A worker woken by a task must not take the core of the driver, which has others to hand out."""
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from notes_hpc.errors import RunError
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.executors.base import Executor, Task, execute_packed, pack
+from notes_hpc.runtime.executors.base import Executor, Task, defer_to_driver, execute_packed, pack
 
 type Group = tuple[int, ...]
 
@@ -28,13 +28,14 @@ def _poll(world: MPI.Intracomm, timeout_seconds: float, longest_nap_seconds: flo
         waited = time.monotonic() - start
         if waited >= timeout_seconds:
             return None
-        time.sleep(min(waited / 50, longest_nap_seconds))
+        time.sleep(min(waited / 20, longest_nap_seconds))
     return status.source, message.recv()
 
 
 def serve(world: MPI.Intracomm) -> None:
     """Carry out the driver's tasks until it releases this rank."""
     join: Callable[[Group], MPI.Intracomm] = cache(lambda group: world.Create_group(world.group.Incl(group)))
+    defer_to_driver()
     try:
         while (received := _poll(world, float("inf"), 2e-3)) and (order := received[1]):
             group, packed = order
@@ -97,7 +98,8 @@ class MpiExecutor(Executor):
 
     def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
         finished = []
-        while received := _poll(self._world, timeout_seconds, 2e-4):
+        # With every worker busy, frequent looks could take a core from one of them.
+        while received := _poll(self._world, timeout_seconds, 5e-5 if self._idle else 1e-3):
             timeout_seconds = 0.0
             rank, outcome = received
             if rank in self._hung:

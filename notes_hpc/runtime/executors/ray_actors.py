@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from notes_hpc.errors import InputError
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.executors.base import Executor, Task, WorkerLost, execute_packed, pack
+from notes_hpc.runtime.executors.base import Executor, Task, WorkerLost, defer_to_driver, execute_packed, pack
 
 _START_SECONDS = 600.0
 
@@ -16,6 +16,7 @@ _START_SECONDS = 600.0
 class Worker:
     def start(self) -> None:
         threadpool_limits(1)
+        defer_to_driver()
         stop.reclaim_signals()  # Slurm sends SIGTERM to workers too, and they should checkpoint
 
     def execute(self, packed: bytes) -> Any:
