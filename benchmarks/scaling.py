@@ -99,7 +99,8 @@ def measure(executor: str, workers: int, loads: list[Load]) -> list[Timing]:
         command, env=os.environ | {"UCX_TLS": "self,sm"}, capture_output=True, text=True, check=False
     )
     assert not result.returncode, result.stderr
-    return [Timing(*timing) for timing in json.loads(result.stdout)]
+    [line] = [line for line in result.stdout.splitlines() if line.startswith("[[")]  # Ray prints there too
+    return [Timing(*timing) for timing in json.loads(line)]
 
 
 def speedup(executor: str, pairs: int = 5) -> None:
