@@ -107,8 +107,9 @@ def speedup(executor: str, pairs: int = 5) -> None:
     """One worker and two take turns, so that a drift in the machine's speed cancels."""
     loads = {
         "8 grating runs": Load(GRATING, 8, 1000),
+        "two 192 x 64 beam runs, which share nothing but the machine": Load(BEAM, 2, 500, "run"),
         "a 192 x 64 beam run": Load(BEAM, 1, 1000),
-        "a 384 x 128 beam run": Load(BEAM | {"width": 384, "height": 128}, 1, 300),
+        "a 384 x 128 beam run": Load(BEAM | {"width": 384, "height": 128}, 1, 200),
     }
     turns = [load._replace(spared=spared) for load in loads.values() for spared in (1, 0) * pairs]
     times = np.reshape([timing.seconds for timing in measure(executor, 2, turns)], (len(loads), pairs, 2))

@@ -1,8 +1,10 @@
 """Choosing an executor for the place we run in, and refusing what it cannot do."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
@@ -39,6 +41,9 @@ class Launch(Settings):
         if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1 and not self.ray_address)):
             return None
         require_extra("mpi", "mpi4py")
+        if len(resources.allocated_cpus()) > 1 and any(Path(sys.prefix).glob("conda-meta/mpich-5.0.*")):
+            # Across nodes, this MPICH's UCX layer hangs in PETSc's receives from any source.
+            os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
         from mpi4py.MPI import COMM_WORLD
 
         stop.reclaim_signals()

@@ -96,7 +96,7 @@ def test_a_killed_ray_driver_leaves_no_worker_running_and_never_blocks_the_resum
         except psutil.NoSuchProcess:
             return True
 
-    for agent in agents:  # Ray's idle helpers take a minute to notice
+    for agent in agents:  # Ray's idle agents take a minute to notice
         with suppress(psutil.NoSuchProcess):
             agent.kill()
     wait_until(lambda: all(map(has_ended, family)))

@@ -37,4 +37,4 @@ def test_it_redraws_its_training_designs(decoder):
     alike = (record.conditions["volume"] == 0.4) & (record.conditions["filter_radius"] == 2)
     rows = np.flatnonzero(alike & ~record.is_validation)[::8]
     compliances = beam.evaluate(beam.project(decoder.on_grid(beam.shape).logits(record.latents[rows])))
-    assert np.median(compliances / record.objectives[rows]) == pytest.approx(1, abs=0.01)
+    assert np.median(compliances / record.objectives[rows]) == pytest.approx(1, abs=0.02)

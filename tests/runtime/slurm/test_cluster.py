@@ -19,7 +19,6 @@ class Cluster:
         self._enter = ["nsenter", f"--net=/proc/{keeper.pid}/ns/net"]
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         self._variables = os.environ | {
-            "UCX_TLS": "self,tcp",
             "SLURM_CONF": f"{folder}/slurm.conf",
             "PATH": path,
         }
@@ -58,6 +57,12 @@ def slurm():
         finally:
             keeper.kill()
             keeper.wait()
+
+
+@pytest.fixture(autouse=True)
+def leave_the_queue_empty(slurm):
+    yield
+    slurm("scancel", "--user=root")
 
 
 def logs(folder):
