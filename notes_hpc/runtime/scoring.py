@@ -17,6 +17,7 @@ from notes_hpc.search.scorer import Final, LocalScorer, Scorer
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
+_ALWAYS_BALANCED_SECONDS = 0.5  # solves so dear that one driver keeps up with hundreds of workers
 _WORTH_A_TASK_SECONDS = 8e-3  # several times the round trip to a worker
 
 
@@ -93,9 +94,11 @@ class ScatteredScorer:
         self._solve_seconds = 0.0
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
-        chunks = np.split(
-            vectors, np.cumsum(chunk_sizes(len(vectors), self._fair_share(), self._solve_seconds))[:-1]
-        )
+        share = self._fair_share()
+        # While other runs fill the gaps, more tasks would only load the driver.
+        balances = share == self._scheduler.executor.workers or self._solve_seconds > _ALWAYS_BALANCED_SECONDS
+        sizes = chunk_sizes(len(vectors), share, self._solve_seconds if balances else 0.0)
+        chunks = np.split(vectors, np.cumsum(sizes)[:-1])
         tasks = [partial(_score, self._scene, chunk, query) for chunk in chunks]
         scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
         if self._scheduler.executor.workers > 1:  # one worker has nothing to balance
