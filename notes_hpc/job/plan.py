@@ -16,6 +16,7 @@ from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.problems.base import Cost, Problem
 from notes_hpc.problems.kinds import Kind, find_kind
+from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.search.methods import METHODS, SearchSettings
 from notes_hpc.settings import Settings, digest, files_located_by, read_file, within
 
@@ -190,7 +191,7 @@ class _Resolver:
 
     def _recipe(self, tables: Tables, kind: Kind, problem: Problem) -> ModelRecipe:
         with within("dataset"):
-            recipe = problem.dataset_recipe(tables.get("dataset", {}))
+            recipe = recipe_for(problem, tables.get("dataset", {}))
         table = {**recipe.training_defaults, **tables.get("training", {})}
         return self._once(
             "training",

@@ -1,7 +1,7 @@
 """What the rest of the package may know about a problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import DatasetRecipe
-from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.optimisers import Optimiser, Refiner, Space
 from notes_hpc.settings import Settings
 
 if TYPE_CHECKING:
@@ -52,6 +52,11 @@ class Problem(Settings, ABC):
     def shape(self) -> tuple[int, ...]:
         """The cells of one design."""
 
+    @property
+    def corners(self) -> int:
+        """The solves that one design's objective takes. Each counts against a budget."""
+        return 1
+
     @abstractmethod
     def project(self, logits: ArrayLike) -> Floats:
         """Turn (batch, *shape) logits into the physical designs that are scored."""
@@ -74,6 +79,10 @@ class Problem(Settings, ABC):
         """Gradient methods that know this physics, the strongest first."""
         return {}
 
+    def refiner(self) -> Refiner | None:
+        """How `notes-plus` improves a decoded design, if there is a better way than L-BFGS on its logits."""
+        return None
+
     def space(self, name: str) -> Space:
         """A description of designs that `optimisers` ask for by name."""
         raise NotImplementedError(f"{type(self).__name__} has no space {name!r}")
@@ -95,6 +104,14 @@ class Problem(Settings, ABC):
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
         """The generator of training designs that a job's [dataset] table asks for."""
         raise InputError(f"{type(self).__name__} cannot generate a dataset: name a model under [decoder]")
+
+    def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
+        """Other generators, which [dataset] chooses by its key `recipe`."""
+        return {}
+
+    def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
+        """Empty if a decoder that records this [dataset] table was trained on conditions like these."""
+        return ""
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         axes.imshow(np.atleast_2d(design), cmap="gray_r", vmin=0, vmax=1, aspect="auto")

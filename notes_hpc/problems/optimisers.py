@@ -47,6 +47,10 @@ class Options(NamedTuple):
 type Optimiser = Callable[[Solves, Options, np.random.Generator], None]
 
 
+class Refiner(Protocol):
+    """Local search in one of a problem's own spaces."""
+
+
 def loss_in(space: str, solves: Solves) -> Loss:
     """A vector's loss and gradient. With too few solves left to descend, it is NaN and solves nothing."""
 

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.errors import InputError
+from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.report.canvas import WIDTH_INCHES, Plate, columns_for, logarithmic, wrap
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Arm, Study, grouped, spread
@@ -101,7 +102,7 @@ def _true_designs(model: StoredModel, rows: Integers) -> Singles | None:
     """As the decoder was shown them, which takes the recipe, and so a problem of our own."""
     if model.designs is not None and (problem := model.arms[0].condition.problem):
         with suppress(InputError):
-            return problem.dataset_recipe(model.decoder.record.recipe).align(model.designs[rows])
+            return recipe_for(problem, model.decoder.record.recipe).align(model.designs[rows])
     return None
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _CELLS_DECODED_AT_ONCE = 2**25  # bounds memory, yet shares a basis that is too large to keep
 _CELLS_SOLVED_AT_ONCE = 2**14  # stays in cache, yet shares the overhead of a call
 _MAX_CELLS_FOR_GRADIENT_NORM = 2**17  # beyond it, a gradient needs memory that the search did not
+_GREY_LOGIT = math.log(9)  # an output between 0.1 and 0.9
 _NUMERICAL_FAILURES = (np.linalg.LinAlgError, ArithmeticError)
 
 
@@ -61,7 +62,9 @@ class LocalScorer:
     def finish(self, best: Candidate) -> Final:
         start = time.perf_counter()
         design = next(self._designs(best.vector[None], best.space))[0]
-        metrics = self._problem.assess(design, best.objective) | self._gradient_norms(best)
+        metrics = (
+            self._problem.assess(design, best.objective) | self._greyness(best) | self._gradient_norms(best)
+        )
         plain = {name: np.asarray(value).item() for name, value in metrics.items()}
         return Final(design, plain, (time.perf_counter() - start) * self._ranks)
 
@@ -69,6 +72,13 @@ class LocalScorer:
     def _decoder(self) -> GridDecoder:
         assert self._grid, "only a method that uses a decoder has latent vectors"
         return self._grid
+
+    def _greyness(self, best: Candidate) -> Metrics:
+        """What the threshold hides."""
+        if best.space != "latent" or not self._problem.thresholds:
+            return {}
+        logits = self._whole(self._own_logits(best.vector[None], best.space), best.space)
+        return {"grey_cells": int(np.count_nonzero(abs(logits) < _GREY_LOGIT))}
 
     def _gradient_norms(self, best: Candidate) -> Metrics:
         too_large = math.prod(self._problem.shape) > _MAX_CELLS_FOR_GRADIENT_NORM

@@ -1,6 +1,6 @@
 """The half MBB beam of Hoyer, Sohl-Dickstein and Greydanus (2019)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,3 +27,8 @@ class MBBBeam(Elasticity):
         from notes_hpc.problems.elasticity.dataset import BeamRecipe
 
         return BeamRecipe(**table)
+
+    def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
+        from notes_hpc.problems.elasticity.paper_dataset import RECIPES
+
+        return RECIPES

@@ -20,7 +20,7 @@ from notes_hpc.problems.elasticity.structure import (
     young_modulus,
     young_modulus_slope,
 )
-from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.optimisers import Optimiser, Refiner, Space
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -149,6 +149,11 @@ class Elasticity(Problem):
         from notes_hpc.problems.elasticity.optimisers import descend
 
         return {"optimality": partial(descend, self)}
+
+    def refiner(self) -> Refiner:
+        from notes_hpc.problems.elasticity.refiner import StructureRefiner
+
+        return StructureRefiner(self)
 
     def space(self, name: str) -> Space:
         from notes_hpc.problems.elasticity.optimisers import fractions_space

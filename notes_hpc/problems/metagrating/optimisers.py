@@ -8,7 +8,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import blurred, design_of
-from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Loss, Options, Solves, Space, lbfgs, loss_in
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Loss, Options, Solves, lbfgs, loss_in
 
 if TYPE_CHECKING:
     from notes_hpc.problems.metagrating.problem import Metagrating
@@ -23,23 +23,6 @@ _STEEPNESSES = (2, 8, 32)
 _STEPS_PER_STEEPNESS = 30
 
 
-def spaces(problem: "Metagrating") -> dict[str, Space]:
-    from notes_hpc.problems.metagrating import modal
-
-    def by_fills(fills: Floats) -> tuple[float, Floats]:
-        efficiencies, gradients = problem.evaluate_with_gradient(fills[None])
-        return efficiencies[0], gradients[0]
-
-    by_series = partial(modal.efficiency_and_gradient, problem.stack)
-    return {
-        "fills": Space(lambda fills: problem.project(fills - 0.5), by_fills),
-        "widths": Space(
-            lambda widths: np.array([design_of(one, problem.cells) for one in widths]),
-            partial(ridges.efficiency_by_widths, by_series, orders=problem.orders),
-        ),
-    }
-
-
 def _efficiency(loss: Loss) -> ridges.Solve:
     def efficiency(vector: Floats) -> tuple[float, Floats]:
         value, gradient = loss(vector)
@@ -48,24 +31,32 @@ def _efficiency(loss: Loss) -> ridges.Solve:
     return efficiency
 
 
-def descend_widths(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
+def descend_widths(
+    problem: "Metagrating", solves: Solves, options: Options, random: np.random.Generator
+) -> None:
     """L-BFGS on the widths of a random number of ridges, then on whole cells beside their edges."""
-    count = min(int(random.integers(*_RIDGES, endpoint=True)), max(1, cells // 4))
+    cells, min_cells = problem.cells, problem.min_cells
+    count = min(int(random.integers(*_RIDGES, endpoint=True)), ridges.most_ridges(cells, min_cells))
     widths, _ = ridges.optimise_widths(
         _efficiency(loss_in("widths", solves)),
         random.dirichlet(np.full(2 * count, 1.5)),
-        min_width=1 / cells,
+        min_width=np.divide(min_cells, cells),
         solves=_WIDTH_STEPS,
     )
     design, _ = ridges.polish_edges(
-        _efficiency(loss_in("fills", solves)), design_of(widths, cells), min_cells=1, solves=_POLISH_STEPS
+        _efficiency(loss_in("fills", solves)),
+        design_of(widths, cells),
+        min_cells=min_cells,
+        solves=_POLISH_STEPS,
     )
     solves.losses(design[None], "fills")
 
 
-def descend_cells(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
+def descend_cells(
+    problem: "Metagrating", solves: Solves, options: Options, random: np.random.Generator
+) -> None:
     """Adjoint topology optimisation: densities under a blur, and a projection that steepens in stages."""
-    by_fills = loss_in("fills", solves)
+    cells, min_cells, by_fills = problem.cells, problem.min_cells, loss_in("fills", solves)
 
     def loss(steepness: float, densities: Floats) -> tuple[float, Floats]:
         signs = np.tanh(steepness * (blurred(densities, _BLUR_PERIODS) - 0.5))
@@ -80,6 +71,6 @@ def descend_cells(cells: int, solves: Solves, options: Options, random: np.rando
     for steepness in _STEEPNESSES:
         stage = partial(loss, steepness)
         densities = lbfgs(stage, densities, steps=steps, tolerance=1e-5, bounds=(0, 1)).vector
-    design = np.where(blurred(densities, _BLUR_PERIODS) > 0.5, 1.0, 0.0)
-    design, _ = ridges.polish_edges(_efficiency(by_fills), design, min_cells=1, solves=_POLISH_STEPS)
+    design = problem.project([blurred(densities, _BLUR_PERIODS) - 0.5])[0]
+    design, _ = ridges.polish_edges(_efficiency(by_fills), design, min_cells=min_cells, solves=_POLISH_STEPS)
     solves.losses(design[None], "fills")

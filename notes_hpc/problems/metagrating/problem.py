@@ -1,7 +1,7 @@
 """The metagrating: a periodic layer of ridges that deflects a normally incident beam."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -13,10 +13,10 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.dataset import DatasetRecipe
-from notes_hpc.problems.metagrating.geometry import narrowest_cells
+from notes_hpc.problems.metagrating.geometry import narrowest_cells, narrowest_unwrapped_gap
 from notes_hpc.problems.metagrating.materials import Material, refractive_index
 from notes_hpc.problems.metagrating.stack import Stack
-from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.optimisers import Optimiser, Refiner, Space
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,6 +68,11 @@ class Metagrating(Problem):
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.cells,)
+
+    @property
+    def min_cells(self) -> tuple[int, int]:
+        """The fewest cells that a ridge may have, and a gap."""
+        return 1, 1
 
     @property
     def stack(self) -> Stack:
@@ -122,13 +127,18 @@ class Metagrating(Problem):
         from notes_hpc.problems.metagrating import glonet, optimisers
 
         return {
-            "ridges": partial(optimisers.descend_widths, self.cells),
-            "adjoint": partial(optimisers.descend_cells, self.cells),
+            "ridges": partial(optimisers.descend_widths, self),
+            "adjoint": partial(optimisers.descend_cells, self),
             "glonet": partial(glonet.train, self.cells),
         }
 
+    def refiner(self) -> Refiner:
+        from notes_hpc.problems.metagrating.refiner import GratingRefiner
+
+        return GratingRefiner(self)
+
     def space(self, name: str) -> Space:
-        from notes_hpc.problems.metagrating.optimisers import spaces
+        from notes_hpc.problems.metagrating.spaces import spaces
 
         return spaces(self)[name]
 
@@ -141,6 +151,10 @@ class Metagrating(Problem):
             "min_ridge_nm": ridge_nm,
             "min_gap_nm": gap_nm,
             "aspect_ratio": THICKNESS_NM / min(ridge_nm, gap_nm),
+            "gap_aspect_ratio": THICKNESS_NM
+            * self.cells
+            / self.stack.period_nm
+            / narrowest_unwrapped_gap(design),
         }
         return self._verification(design, objective) | self._convergence(design, objective) | features
 
@@ -178,6 +192,11 @@ class Metagrating(Problem):
         from notes_hpc.problems.metagrating.dataset import GratingRecipe
 
         return GratingRecipe(**table)
+
+    def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
+        from notes_hpc.problems.metagrating.paper_dataset import RECIPES
+
+        return RECIPES
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         """One period in cross-section, to scale, on its substrate."""

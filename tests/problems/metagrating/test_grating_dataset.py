@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from notes_hpc import InputError, Metagrating
-from notes_hpc.problems.metagrating import modal, ridges
+from notes_hpc.problems.metagrating import modal, ridges, spaces
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, narrowest_cells
 
 PROBLEM = Metagrating(wavelength_nm=950, angle_deg=55, material=3.6, cells=100, orders=12)
@@ -14,18 +14,18 @@ TINY = {"conditions_per_batch": 3, "designs_per_condition": 3, "random_starts": 
 
 
 def test_widths_give_the_efficiency_of_their_cells_and_its_gradient():
-    efficiency, by_width = ridges.efficiency_by_widths(SOLVE, WIDTHS, 12)
+    efficiency, by_width = spaces.efficiency_by_widths(SOLVE, WIDTHS, 12)
     assert efficiency == pytest.approx(PROBLEM.evaluate([design_of(WIDTHS, 100)])[0], abs=1e-10)
     step = 1e-6 * np.array([1, -2, 3, 1, -4, 1])
-    above, below = (ridges.efficiency_by_widths(SOLVE, WIDTHS + sign * step, 12)[0] for sign in (1, -1))
+    above, below = (spaces.efficiency_by_widths(SOLVE, WIDTHS + sign * step, 12)[0] for sign in (1, -1))
     assert by_width @ step == pytest.approx((above - below) / 2, rel=1e-4)
 
 
 def test_optimised_widths_are_better_and_keep_their_bounds():
-    by_widths = partial(ridges.efficiency_by_widths, SOLVE, orders=12)
+    by_widths = partial(spaces.efficiency_by_widths, SOLVE, orders=12)
     widths, efficiency = ridges.optimise_widths(by_widths, WIDTHS, min_width=0.07, solves=60)
-    assert efficiency == pytest.approx(ridges.efficiency_by_widths(SOLVE, widths, 12)[0])
-    assert efficiency > ridges.efficiency_by_widths(SOLVE, WIDTHS, 12)[0] + 0.1
+    assert efficiency == pytest.approx(spaces.efficiency_by_widths(SOLVE, widths, 12)[0])
+    assert efficiency > spaces.efficiency_by_widths(SOLVE, WIDTHS, 12)[0] + 0.1
     assert widths.sum() == pytest.approx(1) and widths.min() >= 0.07
 
 
