@@ -127,6 +127,7 @@ class _Attempt:
             latent_size=load_decoder(order.model_path).latent_size if order.model_path else 0,
             budget=self._case.search.solves,
             maximise=self._case.problem.maximise,
+            corners=self._case.problem.corners,
             relaxed_gradients=self._case.problem.thresholds,
             history=max(filter(None, stored), key=lambda arrays: len(arrays["objectives"]), default=None),
             before_solving=self._pause,

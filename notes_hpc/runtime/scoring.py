@@ -103,7 +103,7 @@ class ScatteredScorer:
         scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
         if self._scheduler.executor.workers > 1:  # one worker has nothing to balance
             self._solve_seconds = scores.seconds / len(vectors)
-        self._on_solved(len(vectors) * query.solves)
+        self._on_solved(len(vectors) * query.solves * self._scene.problem.corners)
         return scores
 
     def finish(self, best: Candidate) -> Final:

@@ -26,7 +26,7 @@ class Query(NamedTuple):
 
     @property
     def solves(self) -> int:
-        """For each vector."""
+        """For each vector and corner."""
         return GRADIENT_SOLVES if self.gradient else 1
 
 
@@ -62,12 +62,16 @@ class Evaluator:
         latent_size: int,
         budget: int,
         maximise: bool,
+        corners: int = 1,
         relaxed_gradients: bool = False,
         history: NamedArrays | None = None,
         before_solving: Callable[[], None] = lambda: None,
     ) -> None:
-        """With `relaxed_gradients`, a gradient's solve is of a design that cannot be the result."""
-        self.latent_size, self.budget = latent_size, budget
+        """With `relaxed_gradients`, a gradient's solve is of a design that cannot be the result.
+
+        A design takes `corners` solves. Searches see their `budget`, and what is `remaining`, in designs.
+        """
+        self.latent_size, self.budget, self._corners = latent_size, budget // corners, corners
         self._score, self._before_solving = score, before_solving
         self._sign, self._relaxed_gradients = -1.0 if maximise else 1.0, relaxed_gradients
         self._columns: NamedArrays = {
@@ -89,7 +93,7 @@ class Evaluator:
 
     @property
     def remaining(self) -> int:
-        return self.budget - self._asked
+        return self.budget - self._asked // self._corners
 
     def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
         """Score as many as the budget allows. Gives the vectors as scored, and values to minimise."""
@@ -137,7 +141,7 @@ class Evaluator:
         return self._best
 
     def _restore(self, stored: NamedArrays) -> None:
-        self.solves = min(self.budget, len(stored["objectives"]))
+        self.solves = min(self.budget * self._corners, len(stored["objectives"]))
         for name in self._columns.keys() & stored.keys():
             self._columns[name][: self.solves] = stored[name][: self.solves]
         if "best_vector" in stored:
@@ -150,12 +154,12 @@ class Evaluator:
         self._gradients_to_replay = stored.get("gradients", np.empty(0))
 
     def _answer(self, vectors: Vectors, query: Query) -> Floats:
-        rows = slice(self._asked, self._asked + query.solves * len(vectors))
+        rows = slice(self._asked, self._asked + self._rows(query) * len(vectors))
         replayed = self._replay(vectors, query)
         if replayed < len(vectors):
             self._solve(vectors[replayed:], query)
         self._asked = rows.stop
-        losses: Floats = self._sign * self._columns["objectives"][rows][:: query.solves]
+        losses: Floats = self._sign * self._columns["objectives"][rows][:: self._rows(query)]
         least = np.fmin.reduce(losses, initial=np.inf)
         to_beat = self._sign * self._best.objective if self._best else np.inf
         if least < to_beat and not self._is_relaxed(query):
@@ -164,13 +168,16 @@ class Evaluator:
         self._clock = time.perf_counter()
         return losses
 
+    def _rows(self, query: Query) -> int:
+        return query.solves * self._corners
+
     def _is_relaxed(self, query: Query) -> bool:
         return query.gradient and self._relaxed_gradients
 
     def _replay(self, vectors: Vectors, query: Query) -> int:
         """How many of `vectors` the history answers. Another type of CPU may have asked for others."""
-        known = vectors[: (self.solves - self._asked) // query.solves]
-        rows = slice(self._asked, self._asked + query.solves * len(known), query.solves)
+        known = vectors[: (self.solves - self._asked) // self._rows(query)]
+        rows = slice(self._asked, self._asked + self._rows(query) * len(known), self._rows(query))
         if _is_kept_whole(query):
             known[:] = self._columns["latents"][rows]
         elif _checksums(known) != self._columns["checksums"][rows].tolist():
@@ -185,14 +192,14 @@ class Evaluator:
         search_seconds = time.perf_counter() - self._clock if self._clock else 0.0
         self._before_solving()
         scores = self._score(vectors, query)
-        rows = slice(self.solves, self.solves + query.solves * len(vectors))
-        self._columns["objectives"][rows] = scores.objectives.repeat(query.solves)
+        rows = slice(self.solves, self.solves + self._rows(query) * len(vectors))
+        self._columns["objectives"][rows] = scores.objectives.repeat(self._rows(query))
         self._columns["seconds"][rows] = (scores.seconds + search_seconds) / (rows.stop - rows.start)
         self._columns["relaxed"][rows] = self._is_relaxed(query)
         if query.space in LATENT_SPACES:
-            self._columns["latents"][rows] = vectors.repeat(query.solves, axis=0)
+            self._columns["latents"][rows] = vectors.repeat(self._rows(query), axis=0)
         if not _is_kept_whole(query):
-            self._columns["checksums"][rows] = np.repeat(_checksums(vectors), query.solves)
+            self._columns["checksums"][rows] = np.repeat(_checksums(vectors), self._rows(query))
         self._gradients += scores.gradients
         self.solves = rows.stop
 

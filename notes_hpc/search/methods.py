@@ -44,6 +44,8 @@ class SearchSettings(Settings):
 
     def suited_to(self, problem: Problem) -> Self:
         """With the method's own defaults, and without what it ignores. Refuses what `problem` cannot do."""
+        if self.solves < problem.corners:
+            raise InputError(f"solves = {self.solves} is less than one design's {problem.corners} corners")
         method = METHODS[self.method]
         given = self.model_dump(include=self.model_fields_set & method.defaults.keys())
         # A method without a population asks for one solve at a time.

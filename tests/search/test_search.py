@@ -60,6 +60,24 @@ def test_a_history_that_another_cpu_sampled_is_carried_on():
     assert resumed.history()["objectives"][400:].max() < 0.5
 
 
+def test_each_corner_counts_as_a_solve():
+    def corners(budget, history=None):
+        evaluator = Evaluator(
+            lambda latents, query: Scores(sphere(latents), 0.0),
+            latent_size=5,
+            budget=budget,
+            maximise=False,
+            corners=3,
+            history=history,
+        )
+        METHODS["notes"].search(evaluator, None, SearchSettings(population=8), np.random.default_rng(0))
+        return evaluator.history()
+
+    alone = search(sphere, 33)[0].history()["objectives"]
+    for history in (corners(101), corners(101, corners(50)), corners(101, corners(200))):
+        np.testing.assert_array_equal(history["objectives"], alone.repeat(3))
+
+
 def test_failed_solves_rank_last():
     # Given the median's rank, failures would draw the search over the edge.
     evaluator, _, _ = search(lambda x: np.where(x[:, 0] > 0.5, np.nan, sphere(x) + 100), 800)
