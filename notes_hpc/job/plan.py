@@ -168,7 +168,8 @@ class _Resolver:
     def _model(self, tables: Tables, kind: Kind, problem: Problem) -> Model:
         makes_its_own = "dataset" in tables or "training" in tables
         if "decoder" in tables:
-            if makes_its_own:
+            # A point of the sweep may name a model, to set it beside those that the other points train.
+            if makes_its_own and "decoder.model" in self._job.settings:
                 raise InputError(
                     "name a model under [decoder], or make one with [dataset] and [training], not both"
                 )
