@@ -1,0 +1,115 @@
+"""A block of numbers in a text file, as spreadsheets, NumPy, pandas and MATLAB save it."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from notes_hpc.arrays import Floats
+from notes_hpc.errors import InputError
+from notes_hpc.files.limits import MAX_TEXT_MIB, check_values
+from notes_hpc.files.text import read_lines, split_cells
+from notes_hpc.files.variables import Variables
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|true|false", re.IGNORECASE)
+_TRUTH = {"true": "1", "false": "0"}
+
+type Rows = dict[int, list[str]]  # by line number
+
+
+def read_sheet(path: Path) -> Variables:
+    """One unnamed array or, under a header, one for each name. Numbered names, as in c0, c1, share one."""
+    rows = _rows(read_lines(path, MAX_TEXT_MIB))
+    start = next((line for line, cells in rows.items() if _is_data(cells)), None)
+    if start is None:
+        raise InputError("it has no rows of numbers")
+    body = {line: cells for line, cells in rows.items() if line >= start}
+    above = [cells for line, cells in rows.items() if line < start]
+    width = max(map(len, body.values()))
+    check_values(width * len(body))
+    header = above[-1] if above and len(above[-1]) == width else [""] * width
+    if len(body) > 1 and _is_numbered_header(body[start]):
+        header = ["" if cell else "index" for cell in body.pop(start)] + [""] * width
+
+    grid = np.array([cells + [""] * (width - len(cells)) for cells in body.values()], dtype=object)
+    columns = defaultdict(list)
+    for place, cells in enumerate(grid.T):
+        is_label = not header[place] and place == 0 and width > 1 and (any(header) or _counts_up(cells))
+        if not is_label and header[place] != "index" and _is_filled(cells, place, grid):
+            columns[re.sub(r"[\W_]*\d+\W*$", "", header[place])].append(_numbers(cells, list(body), place))
+    return Variables({name: np.column_stack(values) for name, values in columns.items()}, [])
+
+
+def _rows(lines: list[str]) -> Rows:
+    kept = {
+        number: line
+        for number, line in enumerate(lines, start=1)
+        if line.strip(' \t,;"') and not line.lstrip().startswith(("#", "%"))
+    }
+    last = next(reversed(kept.values()), "")
+    sample = next((line for line in reversed(kept.values()) if re.search(r"\d", line)), last).strip(" ")
+    delimiter = next((mark for mark in ";\t|" if mark in sample), " ")
+    if delimiter == " " and any("," in line and _is_data(split_cells(line, ",")) for line in kept.values()):
+        delimiter = " " if _has_decimal_commas(list(kept.values())) else ","
+    rows = {number: split_cells(line, delimiter) for number, line in kept.items()}
+    for cells in rows.values():
+        while cells and not cells[-1]:
+            cells.pop()
+    return {number: cells for number, cells in rows.items() if cells}
+
+
+def _has_decimal_commas(lines: list[str]) -> bool:
+    """Whether lines such as `0,25` are one column. Two columns of whole cells would hold only 0, 1 and -1."""
+    fractions = set()
+    for line in lines:
+        if parts := re.fullmatch(r"\s*[+-]?\d+(?:,(\d+(?:[eE][+-]?\d+)?))?\s*", line):
+            fractions.add(parts[1])
+        elif _is_data(split_cells(line, ",")):
+            return False
+    return bool(fractions - {"0", "1", None}) or fractions <= {"0", None}
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Mostly numbers, since a row may start with a label."""
+    filled = [cell for cell in cells if cell]
+    return bool(filled) and 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) >= len(filled)
+
+
+def _counts_up(cells: Any) -> bool:
+    return len(cells) > 2 and any(
+        all(cell == str(number) for number, cell in enumerate(cells, first)) for first in (0, 1)
+    )
+
+
+def _is_numbered_header(cells: list[str]) -> bool:
+    """As pandas writes for unnamed columns, after an empty cell if it also wrote its index."""
+    return (
+        _counts_up(cells)
+        or cells == ["", "0"]
+        or cells == ["", "0", "1"]
+        or (not cells[0] and _counts_up(cells[1:]))
+    )
+
+
+def _is_filled(cells: NDArray[Any], place: int, grid: NDArray[Any]) -> bool:
+    """Whether a column is meant to hold numbers. In a single row, only the first cell can be a label."""
+    if any(_NUMBER.fullmatch(cell) for cell in cells):
+        return True
+    is_margin = not any(_NUMBER.fullmatch(cell) for cell in grid[0, :place])
+    return not is_margin and (len(grid) == 1 or not any(cells))
+
+
+def _numbers(cells: NDArray[Any], lines: list[int], place: int) -> Floats:
+    with suppress(ValueError):
+        return cells.astype(np.float64)
+    for line, cell in zip(lines, cells, strict=True):
+        if not _NUMBER.fullmatch(cell):
+            found = f"is {cell[:40]!r}, which is not a number" if cell else "is empty"
+            raise InputError(f"column {place + 1} of line {line} {found}")
+    return np.array([float(_TRUTH.get(cell.lower(), cell).replace(",", ".")) for cell in cells])
