@@ -10,6 +10,19 @@ from notes_hpc import run
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
+# The Slurm tests mostly wait, and those beside them at the start leave the solvers for them to compile.
+LONGEST_FILES = ("test_cluster", "test_failures", "test_kills", "test_executors", "test_stages", "test_ray")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have the most tests
+
+
+def pytest_collection_modifyitems(items):
+    """A long file that starts last would run on with the other cores idle."""
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture
 def write_job(tmp_path):
