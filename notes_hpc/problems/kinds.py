@@ -14,6 +14,7 @@ from notes_hpc.settings import digest, read_file, unknown
 _BUILT_IN = {
     "metagrating": "notes_hpc.problems.metagrating.problem:Metagrating",
     "mbb": "notes_hpc.problems.elasticity.beam:MBBBeam",
+    "elasticity": "notes_hpc.problems.elasticity.described:ElasticStructure",
 }
 
 

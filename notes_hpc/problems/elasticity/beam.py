@@ -24,9 +24,14 @@ class MBBBeam(Elasticity):
         return Structure(self.width, self.height, fixed, loads, np.ones(1), nowhere, nowhere)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
-        from notes_hpc.problems.elasticity.dataset import BeamRecipe
+        from notes_hpc.problems.elasticity.coverage import recipe_for_beam
 
-        return BeamRecipe(**table)
+        return recipe_for_beam(self, table)
+
+    def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
+        from notes_hpc.problems.elasticity.coverage import why_not_covered
+
+        return why_not_covered(self, None, recipe)
 
     def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
         from notes_hpc.problems.elasticity.paper_dataset import RECIPES

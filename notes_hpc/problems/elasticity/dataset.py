@@ -1,4 +1,4 @@
-"""Training designs for the beam: topology optimisation, restarted from perturbed copies of its results."""
+"""Training designs for a structure: topology optimisation, restarted from perturbed copies of its results."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -10,7 +10,11 @@ from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.errors import RunError
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
 from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.problem import MAX_SIDE_ELEMENTS
+from notes_hpc.problems.elasticity.described import ElasticStructure
+from notes_hpc.problems.elasticity.layout import Layout
+from notes_hpc.problems.elasticity.layout_checks import first_fault
+from notes_hpc.problems.elasticity.problem import MAX_SIDE_ELEMENTS, Elasticity
+from notes_hpc.problems.elasticity.shapes import proportioned
 
 if TYPE_CHECKING:
     from notes_hpc.problems.elasticity.optimality import Optimum
@@ -61,6 +65,7 @@ class BeamRecipe(DatasetRecipe):
             raise ValueError(
                 f"variant_volume = {self.variant_volume} takes volumes = {list(self.volumes)} outside (0, 1)"
             )
+        self._problem()  # checks the grid
         return self
 
     def generate(self, batch: int) -> Samples:
@@ -69,13 +74,10 @@ class BeamRecipe(DatasetRecipe):
 
         random = np.random.default_rng([self.seed, batch])
         radius = self.filter_radii[batch % len(self.filter_radii)]
-        beams = [
-            MBBBeam(width=self.width, height=self.height, volume=volume, filter_radius=radius)
-            for volume in self.volumes
-        ]
-        populations = [self._first_population(random, beam) for beam in beams]
+        problems = [self._problem(volume=volume, filter_radius=radius) for volume in self.volumes]
+        populations = [self._first_population(random, problem) for problem in problems]
         for _ in range(self.restarts):
-            for index, beam in enumerate(beams):
+            for index, problem in enumerate(problems):
                 nearby = populations[max(index - 1, 0) : index + 2]
                 source = populations[index]
                 if random.random() < _MIGRATION_CHANCE:
@@ -83,39 +85,51 @@ class BeamRecipe(DatasetRecipe):
                 parent = source[random.integers(min(len(source), _PARENTS))]
                 partners = [one.fractions for population in nearby for one in population[: 2 * _PARENTS]]
                 logits = perturbed_logits(random, parent.fractions, partners)
-                child = optimise(beam, logits, self.solves)
-                populations[index] = _best_distinct([*populations[index], child])
+                child = optimise(problem, logits, self.solves)
+                populations[index] = _best_distinct(problem, [*populations[index], child])
 
         kept = [self._kept(population) for population in populations]
         designs = np.array([one.fractions for population in kept for one in population], dtype=np.float32)
         compliances = np.array([one.compliance for population in kept for one in population])
         volumes = np.repeat(self.volumes, [len(population) for population in kept])
         conditions = {"volume": volumes, "filter_radius": np.full(len(designs), radius)}
-        return Samples(designs, compliances, _families(designs), conditions)
+        families = _families(designs[:, problems[0].structure.designed])
+        return Samples(designs, compliances, families, conditions)
 
     def batch_seconds(self) -> float:
-        solve_seconds = MBBBeam(width=self.width, height=self.height, volume=self.volumes[0]).cost().seconds
         solves = len(self.volumes) * (self.starts + self.restarts) * self.solves
-        return _STEP_COST_SOLVES * solves * solve_seconds
+        return _STEP_COST_SOLVES * solves * self._problem().cost().seconds
 
     def variants(self, designs: Singles) -> list[Singles]:
-        changes = (-self.variant_volume, self.variant_volume) if self.variant_volume else ()
+        step = self.variant_volume * float(self._problem().structure.designed.mean())
+        changes = (-step, step) if step else ()
         return [
             np.array([_with_volume(design, float(design.mean()) + change) for design in designs], np.float32)
             for change in changes
         ]
 
-    def _first_population(self, random: np.random.Generator, fine: MBBBeam) -> list["Optimum"]:
+    def _problem(self, **changes: Any) -> Elasticity:
+        return self._build({"width": self.width, "height": self.height, "volume": self.volumes[0]} | changes)
+
+    def _build(self, settings: dict[str, Any]) -> Elasticity:
+        return MBBBeam(**settings)
+
+    def _draft_grid(self) -> tuple[int, int]:
+        return self.width // 2, self.height // 2
+
+    def _first_population(self, random: np.random.Generator, fine: Elasticity) -> list["Optimum"]:
         """Random starts settle on a grid of half the size first, which leaves fewer thin members."""
         from notes_hpc.problems.elasticity.dataset_restarts import random_logits, refined_logits
         from notes_hpc.problems.elasticity.optimality import optimise
 
-        coarse = MBBBeam(width=self.width // 2, height=self.height // 2, volume=fine.volume)
+        width, height = self._draft_grid()
+        coarse = self._problem(width=width, height=height, volume=fine.volume)
         drafts = [
             optimise(coarse, random_logits(random, coarse.shape), self.solves) for _ in range(self.starts)
         ]
         population = _best_distinct(
-            [optimise(fine, refined_logits(draft.fractions, fine.shape), self.solves) for draft in drafts]
+            fine,
+            [optimise(fine, refined_logits(draft.fractions, fine.shape), self.solves) for draft in drafts],
         )
         if not population:
             raise RunError(f"every solve failed at {self.width} x {self.height} and volume {fine.volume}")
@@ -126,11 +140,36 @@ class BeamRecipe(DatasetRecipe):
         return [one for one in population[: self.keep] if one.compliance <= limit]
 
 
-def _best_distinct(candidates: list["Optimum"]) -> list["Optimum"]:
+class StructureRecipe(BeamRecipe):
+    """For one structure near one volume, in a few CPU minutes."""
+
+    training_defaults: ClassVar[Mapping[str, Any]] = {
+        **BeamRecipe.training_defaults,
+        "latent_size": 24,
+        "steps": 5_000,
+    }
+
+    layout: Layout | None = None  # None is the MBB beam
+    batches: PositiveInt = 4
+    filter_radii: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (2, 1.4, 2, 4)
+    restarts: NonNegativeInt = 40
+
+    def _build(self, settings: dict[str, Any]) -> Elasticity:
+        return ElasticStructure(**dict(self.layout), **settings) if self.layout else MBBBeam(**settings)
+
+    def _draft_grid(self) -> tuple[int, int]:
+        if not self.layout:
+            return super()._draft_grid()
+        half = proportioned(self.layout.size[0] / self.layout.size[1], min(self.width, self.height) // 2)
+        return (self.width, self.height) if first_fault(self.layout, *half) else half
+
+
+def _best_distinct(problem: Elasticity, candidates: list["Optimum"]) -> list["Optimum"]:
     """Best first, without failures and without those that repeat a better one."""
     distinct: list[Optimum] = []
+    forced_material = problem.structure.passive_solid.sum()
     for one in sorted(candidates, key=lambda one: one.compliance):
-        least_moved = _SAME_DESIGN_SHARE * one.fractions.sum()
+        least_moved = _SAME_DESIGN_SHARE * (one.fractions.sum() - forced_material)
         moved = (np.abs(one.fractions - other.fractions).sum() / 2 for other in distinct)
         if np.isfinite(one.compliance) and all(material >= least_moved for material in moved):
             distinct.append(one)
@@ -147,9 +186,10 @@ def _with_volume(design: Floats | Singles, volume: float) -> Floats:
 
 
 def _families(designs: Singles) -> Integers:
-    """Chains of designs with nearly the same layout, whatever their volumes."""
+    """Chains of flat designs with nearly the same layout, whatever their volumes."""
     from scipy.sparse.csgraph import connected_components
 
-    flat = designs.reshape(len(designs), -1)
-    labels = connected_components(np.atleast_2d(np.corrcoef(flat)) > _FAMILY_CORRELATION, directed=False)[1]
+    with np.errstate(all="ignore"):  # a uniform design correlates with none
+        alike = np.atleast_2d(np.corrcoef(designs)) > _FAMILY_CORRELATION
+    labels = connected_components(alike, directed=False)[1]
     return np.asarray(labels, dtype=np.int64)

@@ -19,13 +19,16 @@ def level_count(width: int, height: int) -> int:
         levels += 1
 
 
-def forecast(width: int, height: int, ranks: int) -> Cost:
+def forecast(width: int, height: int, ranks: int, cases: int = 1) -> Cost:
     """Time for a connected design, and memory for one that needs the direct solver too."""
     elements = width * height
     coarse_elements = elements // 4 ** (level_count(width, height) - 1)
     # Every rank holds the whole design and factorises the whole coarse grid.
     seconds = 1e-3 + 1.5e-6 * elements / ranks + 1e-8 * elements + 6e-6 * coarse_elements
-    each_rank_bytes = 140 * elements + 4000 * coarse_elements
+    seconds += (cases - 1) * (1e-6 * elements / ranks + 1e-6 * coarse_elements)
+    each_rank_bytes = (
+        140 + direct_cost.CASE_BYTES_PER_NODE * (cases - 1)
+    ) * elements + 4000 * coarse_elements
     shared_bytes = 1000 * (width + 1) * (height + 1)
     if elements <= MAX_FALLBACK_ELEMENTS:  # it starts once the matrices are freed
         shared_bytes = max(shared_bytes, direct_cost.forecast(width, height).memory_bytes)

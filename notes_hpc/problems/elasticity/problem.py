@@ -15,6 +15,7 @@ from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.elasticity import direct_cost
 from notes_hpc.problems.elasticity.structure import (
+    Edge,
     Solver,
     Structure,
     young_modulus,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from notes_hpc.problems.elasticity.projection import ConeFilter
 
 MAX_SIDE_ELEMENTS = 16384
+MAX_ELEMENTS = 8192 * 8192
 # solver = "auto" turns to PETSc above this many elements.
 PETSC_CROSSOVER_ELEMENTS = 1536 * 1024
 DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
@@ -60,6 +62,10 @@ class Elasticity(Problem):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        if self.width * self.height > MAX_ELEMENTS:
+            raise ValueError(
+                f"a grid of {self.width} x {self.height} is past the limit of {MAX_ELEMENTS:,} elements"
+            )
         if self.solver == "direct" and self.ranks > 1:
             raise ValueError(f'solver = "direct" runs on one rank, not ranks = {self.ranks}: use "petsc"')
         if self.solver == "direct" and self.petsc_options:
@@ -80,6 +86,16 @@ class Elasticity(Problem):
     @property
     def shape(self) -> tuple[int, int]:
         return self.height, self.width
+
+    @property
+    def case_count(self) -> int:
+        """Known without building the structure, for forecasts."""
+        return 1
+
+    @property
+    def symmetry_edges(self) -> tuple[Edge, ...]:
+        """The edges that are planes of symmetry: the design mirrored in them is the whole part."""
+        return self.structure.symmetry_edges
 
     @property
     def filter_radius_elements(self) -> float:
@@ -107,10 +123,10 @@ class Elasticity(Problem):
 
     def cost(self) -> Cost:
         if not self.uses_petsc:
-            return direct_cost.forecast(self.width, self.height)
+            return direct_cost.forecast(self.width, self.height, self.case_count)
         from notes_hpc.problems.elasticity import petsc_cost
 
-        return petsc_cost.forecast(self.width, self.height, self.ranks)
+        return petsc_cost.forecast(self.width, self.height, self.ranks, self.case_count)
 
     def on(self, communicator: "Intracomm") -> Self:
         if communicator.Get_size() != self.ranks:
@@ -191,7 +207,11 @@ class Elasticity(Problem):
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
-        return {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
+        metrics: Metrics = {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
+        if self.case_count > 1:
+            displacements = self._workspace.solver.displacements(young_modulus(self._with_passive(design)))
+            metrics |= {f"compliance_{n}": self.structure.work(n, u) for n, u in enumerate(displacements)}
+        return metrics
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         super().draw(axes, design)
@@ -215,6 +235,9 @@ class Elasticity(Problem):
         # Ranks must agree on when a shared solver is rebuilt, so each communicator has a cache of its own.
         # A workspace keeps its communicator alive, so the id cannot pass to another.
         recent = _workspaces.setdefault(id(self._communicator), {})
+        latest = next(reversed(recent.values()), None)
+        if latest and latest.user is self:  # writing out the settings takes longer than a small solve
+            return latest
         key = type(self), self.model_dump_json(exclude={"volume", "filter_radius", "filter_unit"})
         workspace = recent.pop(key, None)
         if workspace is None:
@@ -224,7 +247,7 @@ class Elasticity(Problem):
             ):
                 del recent[next(iter(recent))]
             workspace = _Workspace(self)
-        recent[key] = workspace
+        recent[key], workspace.user = workspace, self
         return workspace
 
 
@@ -233,6 +256,7 @@ class _Workspace:
 
     def __init__(self, problem: Elasticity) -> None:
         self._problem, self.cost = problem, problem.cost()
+        self.user = problem  # the last to ask for it
 
     @cached_property
     def structure(self) -> Structure:
@@ -249,8 +273,7 @@ class _Workspace:
     @cached_property
     def free(self) -> Booleans | slice:
         """An index of the elements that are designed: a slice, which copies nothing, if all are."""
-        passive = self.structure.passive_solid | self.structure.passive_void
-        return ~passive if passive.any() else slice(None)
+        return slice(None) if self.structure.designed.all() else self.structure.designed
 
     @cached_property
     def solver(self) -> Solver:

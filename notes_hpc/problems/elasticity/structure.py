@@ -6,7 +6,7 @@ Component 0 is x, rightwards, and component 1 is y, upwards.
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -18,6 +18,15 @@ VOID_MODULUS = 1e-9
 
 # An element's nodes as (row, column) offsets, anticlockwise from the bottom left.
 CORNERS = ((1, 0), (1, 1), (0, 1), (0, 0))
+
+type Edge = Literal["left", "right", "top", "bottom"]
+# Each edge's index, in arrays of elements or nodes, and the component that is normal to it.
+_EDGES: dict[Edge, tuple[Any, int]] = {
+    "left": (np.s_[:, 0], 0),
+    "right": (np.s_[:, -1], 0),
+    "top": (0, 1),
+    "bottom": (-1, 1),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,21 @@ class Structure:
     def loaded(self) -> Integers:
         """The flat index of each free component that any case loads."""
         return np.flatnonzero(self.loads.any(axis=0) & ~self.fixed)
+
+    @cached_property
+    def designed(self) -> Booleans:
+        return ~(self.passive_solid | self.passive_void)
+
+    @cached_property
+    def symmetry_edges(self) -> tuple[Edge, ...]:
+        """Those that cannot move across themselves but can slide, wherever they may have material."""
+        edges: list[Edge] = []
+        for edge, (line, normal) in _EDGES.items():
+            material, fixed = ~self.passive_void[line], self.fixed[line]
+            held = (fixed[:-1] & fixed[1:])[material].all(axis=0)
+            if held[normal] and not held[1 - normal]:
+                edges.append(edge)
+        return tuple(edges)
 
     def work(self, case: int, displacements: Floats) -> float:
         """f'u for one load case."""

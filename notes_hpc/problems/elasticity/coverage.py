@@ -1,0 +1,84 @@
+"""Which structures a dataset's designs serve, and the dataset to make for one that they do not."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from notes_hpc.problems.elasticity.beam import MBBBeam
+from notes_hpc.problems.elasticity.dataset import BeamRecipe, StructureRecipe
+from notes_hpc.problems.elasticity.described import ElasticStructure
+from notes_hpc.problems.elasticity.layout import Layout
+from notes_hpc.problems.elasticity.layout_checks import first_fault
+from notes_hpc.problems.elasticity.problem import MAX_SIDE_ELEMENTS, Elasticity
+from notes_hpc.problems.elasticity.shapes import proportioned
+
+_MAX_STRETCH = 1.25  # of the aspect ratio
+_MAX_VOLUME_GAP = 0.06  # to the nearest volume in the data
+_DATASET_ELEMENTS = 192 * 64
+# Of the dataset's grid, tried in turn until it resolves every region.
+_REFINEMENTS = (1, 1.25, 1.5, 2, 3, 4)
+_VOLUME_SPREAD = 0.12  # relative to the material, or to the void if there is less of that
+
+
+def why_not_covered(problem: Elasticity, layout: Layout | None, recipe: Mapping[str, Any]) -> str:
+    """A `layout` of None is the MBB beam. Designs of unknown origin are taken to serve."""
+    if not {"width", "height", "volumes"} <= recipe.keys():
+        return ""
+    if recipe.get("layout") != (layout.identity() if layout else None):
+        return "it was trained on other supports, loads or regions"
+    if not _aspect_is_near(problem, recipe["width"] / recipe["height"]):
+        return (
+            f"it was trained at an aspect ratio of {recipe['width'] / recipe['height']:.3g}, "
+            f"not {problem.width / problem.height:.3g}"
+        )
+    if not _volume_is_near(problem, recipe["volumes"]):
+        return f"it was trained at volumes {list(recipe['volumes'])}, not {problem.volume:g}"
+    return ""
+
+
+def recipe_for_beam(beam: MBBBeam, table: Mapping[str, Any]) -> BeamRecipe:
+    """The shipped decoder's recipe, unless a grid or volumes that `table` leaves open would not suit."""
+    shipped = BeamRecipe()
+    grid_suits = {"width", "height"} & table.keys() or _aspect_is_near(beam, shipped.width / shipped.height)
+    volumes_suit = "volumes" in table or _volume_is_near(beam, shipped.volumes)
+    if grid_suits and volumes_suit and "layout" not in table:
+        return BeamRecipe(**table)
+    # Rounded, so that resolutions whose sides were rounded share a dataset.
+    aspect = float(f"{beam.width / beam.height:.2g}")
+    grid = (shipped.width, shipped.height) if grid_suits else _grid(aspect, refinement=1)
+    return _suited(beam, grid, table)
+
+
+def recipe_for_structure(problem: ElasticStructure, table: Mapping[str, Any]) -> BeamRecipe:
+    layout, aspect = problem.layout, problem.size[0] / problem.size[1]
+    grids = (_grid(aspect, refinement) for refinement in _REFINEMENTS)
+    grid = next((grid for grid in grids if not first_fault(layout, *grid)), (problem.width, problem.height))
+    return _suited(problem, grid, {"layout": layout, **table})
+
+
+def _suited(problem: Elasticity, grid: tuple[int, int], table: Mapping[str, Any]) -> StructureRecipe:
+    step = _VOLUME_SPREAD * min(problem.volume, 1 - problem.volume)
+    defaults: dict[str, Any] = {"width": grid[0], "height": grid[1]}
+    if "volumes" not in table:
+        defaults["volumes"] = [round(problem.volume + side * step, 12) for side in (-1, 0, 1)]
+        defaults["variant_volume"] = round(step / 3, 12)
+    if problem.filter_unit == "height":  # a length, which means the same on the dataset's grid
+        height = table.get("height", grid[1])
+        if isinstance(height, int):  # or the recipe will complain
+            defaults["filter_radii"] = [max(problem.filter_radius * height, 1.4)]
+    return StructureRecipe(**{**defaults, **table})
+
+
+def _grid(aspect: float, refinement: float) -> tuple[int, int]:
+    slenderness = max(aspect, 1 / aspect)
+    across = 2 * round(refinement * math.sqrt(_DATASET_ELEMENTS / slenderness) / 2)
+    width, height = proportioned(aspect, max(across, 2))
+    return min(width, MAX_SIDE_ELEMENTS), min(height, MAX_SIDE_ELEMENTS)
+
+
+def _aspect_is_near(problem: Elasticity, aspect: float) -> bool:
+    return 1 / _MAX_STRETCH <= problem.width / problem.height / aspect <= _MAX_STRETCH
+
+
+def _volume_is_near(problem: Elasticity, volumes: Sequence[float]) -> bool:
+    return any(round(abs(problem.volume - volume), 9) <= _MAX_VOLUME_GAP for volume in volumes)
