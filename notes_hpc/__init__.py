@@ -4,22 +4,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from notes_hpc.errors import InputError
-    from notes_hpc.problems.base import Problem
+    from notes_hpc.errors import InputError, RunError
+    from notes_hpc.files.designs import read_designs
+    from notes_hpc.problems.base import Cost, Problem
+    from notes_hpc.problems.dataset import DatasetRecipe, Samples
     from notes_hpc.problems.elasticity.beam import MBBBeam
+    from notes_hpc.problems.elasticity.described import ElasticStructure
     from notes_hpc.problems.metagrating.problem import Metagrating
     from notes_hpc.results.reader import open_results
     from notes_hpc.runtime.api import run
+    from notes_hpc.settings import locate_file
 
-__all__ = ["InputError", "MBBBeam", "Metagrating", "Problem", "open_results", "run"]
+__all__ = [
+    "Cost",
+    "DatasetRecipe",
+    "ElasticStructure",
+    "InputError",
+    "MBBBeam",
+    "Metagrating",
+    "Problem",
+    "RunError",
+    "Samples",
+    "locate_file",
+    "open_results",
+    "read_designs",
+    "run",
+]
 
 # Imported on first use, so that the command line answers before NumPy has loaded.
 _HOMES = {
+    "Cost": "problems.base",
+    "DatasetRecipe": "problems.dataset",
+    "ElasticStructure": "problems.elasticity.described",
     "InputError": "errors",
     "MBBBeam": "problems.elasticity.beam",
     "Metagrating": "problems.metagrating.problem",
     "Problem": "problems.base",
+    "RunError": "errors",
+    "Samples": "problems.dataset",
+    "locate_file": "settings",
     "open_results": "results.reader",
+    "read_designs": "files.designs",
     "run": "runtime.api",
 }
 
