@@ -1,0 +1,38 @@
+"""The job files in this folder, and the reduced scale at which one core runs them all within an hour."""
+
+import argparse
+import tomllib
+from pathlib import Path
+from typing import Any
+
+JOBS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+_REDUCED_SEEDS = {"conditions": 5, "grating": 20, "beam": 5, "transfer-beam": 3}
+# For the rows that make their own decoder.
+_REDUCED_STAGES = {
+    "metagrating": {"dataset.batches": 24, "training.steps": 40_000},
+    "mbb": {
+        "dataset.batches": 20,
+        "training.steps": 8_000,
+        "training.designs_per_step": 64,
+        "training.cells_per_step": 256,
+    },
+}
+
+
+def reductions(name: str) -> dict[str, Any]:
+    """Overrides for fewer seeds, designs and training steps. A search keeps its budget."""
+    job = tomllib.loads(JOBS[name].read_text())
+    kind, sweep = job["problem"]["kind"], job["sweep"]
+    scale = "beam" if kind == "mbb" else "grating" if "angle_deg" in job["problem"] else "conditions"
+    seeds = min(sweep["seed"]["count"], _REDUCED_SEEDS.get(name, _REDUCED_SEEDS[scale]))
+    rows = [row | _REDUCED_STAGES[kind] if "dataset" in row else row for row in sweep["rows"]]
+    return {"sweep.seed.count": seeds, "sweep.rows": rows}
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("names", nargs="*", choices=JOBS, metavar="JOB", help="by name; all by default")
+    arguments.add_argument("--out", default="out/paper", help="the store that they share")
+    arguments.add_argument("--reduced", action="store_true", help="fewer seeds, designs and training steps")
+    return arguments
