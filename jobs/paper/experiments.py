@@ -8,7 +8,6 @@ from typing import Any
 JOBS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 _REDUCED_SEEDS = {"conditions": 5, "grating": 20, "beam": 5, "transfer-beam": 3}
-# For the rows that make their own decoder.
 _REDUCED_STAGES = {
     "metagrating": {"dataset.batches": 24, "training.steps": 40_000},
     "mbb": {
@@ -26,8 +25,7 @@ def reductions(name: str) -> dict[str, Any]:
     kind, sweep = job["problem"]["kind"], job["sweep"]
     scale = "beam" if kind == "mbb" else "grating" if "angle_deg" in job["problem"] else "conditions"
     seeds = min(sweep["seed"]["count"], _REDUCED_SEEDS.get(name, _REDUCED_SEEDS[scale]))
-    rows = [row | _REDUCED_STAGES[kind] if "dataset" in row else row for row in sweep["rows"]]
-    return {"sweep.seed.count": seeds, "sweep.rows": rows}
+    return {"sweep.seed.count": seeds, **_REDUCED_STAGES[kind]}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
