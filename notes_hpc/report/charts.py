@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
-from notes_hpc.report.study import Condition, Study, grouped, is_number, telling_keys
-from notes_hpc.report.tables import metric_names
+from notes_hpc.report.canvas import WIDTH_INCHES, Palette, Plate, logarithmic, panels, wrap
+from notes_hpc.report.naming import telling_keys
+from notes_hpc.report.study import Condition, Study, grouped, is_number, spread
+from notes_hpc.report.tables import metric_names, other_measures
 from notes_hpc.results.ledger import Usage
 from notes_hpc.results.summary import short_name
 
@@ -17,6 +19,7 @@ _MAX_PANELS = 9
 _GRADIENT = "latent_gradient_norm"
 _MAX_LABELLED_CELLS = 48
 _MAX_TICKS = 7
+_MAX_ROWS = 24
 
 
 def overview(study: Study, palette: Palette) -> Iterator[Plate]:
@@ -69,6 +72,31 @@ def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Pa
         axes.set(xlabel=short_name(key), ylabel=conditions[0].objective_name)
     palette.legend(figure, series)
     return Plate(name, figure, "A dot is the best run of one row of the table. Its line ends at the median.")
+
+
+def measures(study: Study) -> Iterator[Plate]:
+    """Across conditions, since a robust objective and a nominal one are two conditions."""
+    for number, conditions in enumerate(study.kinds.values(), start=1):
+        every = [arm for condition in conditions for arm in condition.arms]
+        if not (names := other_measures(every)[:_MAX_PANELS]):
+            continue
+        arms, palette = spread(every, _MAX_ROWS), Palette(names)
+        figure = Figure(figsize=(WIDTH_INCHES, 0.6 + len(arms) * 0.42), layout="constrained")
+        axes = figure.subplots()
+        for place, name in enumerate(names):
+            rows = np.repeat(np.arange(len(arms)), [len(arm.runs) for arm in arms])
+            values = np.concatenate([arm.column(name) for arm in arms])
+            heights = rows + 0.7 * ((place + 0.5) / len(names) - 0.5)
+            axes.plot(values, heights, ".", alpha=0.6, color=palette.colour(name), rasterized=len(rows) > 200)
+        labels = [f"{wrap(arm.condition.label, 80)}\n{wrap(arm.label, 80)}" for arm in arms]
+        axes.set_yticks(range(len(arms)), labels)
+        axes.set_yticks(np.arange(len(arms)) + 0.5, minor=True)
+        axes.grid(axis="y", which="minor", color="#e0e0e0")
+        axes.tick_params(axis="y", which="both", length=0)
+        axes.set(xlabel=conditions[0].objective_name, ylim=(len(arms) - 0.5, -0.5))
+        palette.legend(figure, names)
+        some = f", for {len(arms)} of the {len(every):,} rows" * (len(arms) < len(every))
+        yield Plate(f"measures-{number}", figure, f"A dot for each run and measure{some}.")
 
 
 def histograms(study: Study, palette: Palette) -> Iterator[Plate]:

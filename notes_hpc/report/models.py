@@ -1,5 +1,6 @@
 """The decoders that a store's runs used, with the designs and the costs that the store has for each."""
 
+import tomllib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +10,13 @@ import numpy as np
 from notes_hpc.arrays import Singles
 from notes_hpc.decoders.deeponet import Decoder, TrainingRecord
 from notes_hpc.errors import InputError
-from notes_hpc.report.study import Arm, Study, describe, grouped, telling_keys
+from notes_hpc.report.naming import Labels, Naming
+from notes_hpc.report.study import Arm, Study, grouped
 from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
+from notes_hpc.settings import digest
+
+_SHIPPED_COSTS = Path(__file__).parent.parent / "decoders" / "shipped" / "costs.toml"
 
 
 @dataclass(eq=False)
@@ -43,13 +48,16 @@ def read_models(study: Study) -> tuple[list[StoredModel], list[str]]:
     users.pop(None, None)
     files = {path.parent.name: path for path in store.root.glob("inputs/*/[!.]*")}
     files |= {path.stem: path for path in store.root.glob("models/*.safetensors")}
-    recipes = [arms[0].settings for arms in users.values() if "decoder.model" not in arms[0].settings]
-    keys = [key for key in telling_keys(recipes) if key.startswith(("dataset.", "training."))]
+    trained = [arms[0] for arms in users.values() if "decoder.model" not in arms[0].settings]
+    kinds = grouped(trained, lambda arm: arm.condition.kind)
+    namings = {kind: Naming(map(_recipe_of, arms)) for kind, arms in kinds.items()}
+    shipped_costs = tomllib.loads(_SHIPPED_COSTS.read_text())
 
     models, faults = [], []
     for key, arms in users.items():
-        settings = arms[0].settings
-        name = settings.get("decoder.model") or describe(settings, keys) or "trained in this store"
+        kind, name = arms[0].condition.kind, arms[0].settings.get("decoder.model")
+        if not name:
+            name = f"{kind}, trained here, {namings[kind].label(_recipe_of(arms[0]))}".removesuffix(", ")
         try:
             if key not in files:
                 raise InputError(f"the store has no file for the decoder {key} ({name})")
@@ -58,10 +66,19 @@ def read_models(study: Study) -> tuple[list[StoredModel], list[str]]:
             faults.append(str(error))
             continue
         dataset = _dataset_of(store, decoder.record)
-        data_seconds = record.read_attributes(dataset).get("seconds") if dataset else None
-        training_seconds = ledger.read_training_seconds(store, files[key].read_bytes())
-        models.append(StoredModel(str(key), name, arms, decoder, dataset, data_seconds, training_seconds))
+        content = files[key].read_bytes()
+        costs = {
+            "data_seconds": record.read_attributes(dataset).get("seconds") if dataset else None,
+            "training_seconds": ledger.read_training_seconds(store, content),
+        }
+        if None in costs.values():
+            costs = shipped_costs.get(digest(content), costs)
+        models.append(StoredModel(str(key), name, arms, decoder, dataset, **costs))
     return models, faults
+
+
+def _recipe_of(arm: Arm) -> Labels:
+    return {key: value for key, value in arm.settings.items() if key.startswith(("dataset.", "training."))}
 
 
 def _dataset_of(store: Store, training: TrainingRecord) -> Path | None:

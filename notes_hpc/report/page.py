@@ -15,8 +15,9 @@ from markupsafe import Markup
 
 from notes_hpc.report import canvas, charts, convergence, pictures, tables
 from notes_hpc.report.models import StoredModel, read_models
+from notes_hpc.report.naming import describe
 from notes_hpc.report.rescoring import Rescoring, rescore
-from notes_hpc.report.study import Arm, Study, describe
+from notes_hpc.report.study import Arm, Study
 from notes_hpc.results.ledger import Usage, read_usage
 from notes_hpc.results.status import read_status
 from notes_hpc.results.store import Store
@@ -69,7 +70,8 @@ def _kind(kind: str, arms: list[Arm], rows: dict[Arm, tables.Row]) -> dict[str, 
         "condition": arms[0].condition,
         "shared": tables.shared_settings(arms),
         "metrics": tables.metric_names(arms),
-        "rows": [rows[arm] | {"metrics": arm.best} for arm in arms],
+        "measures": tables.other_measures(arms),
+        "rows": [rows[arm] for arm in arms],
         "rebuilt": all(arm.condition.problem for arm in arms),
     }
 
@@ -83,6 +85,7 @@ def _sections(
     palette = canvas.Palette(arm.label for arm in study.arms)
     return sections | {
         "overview": charts.overview(study, palette),
+        "measures": charts.measures(study),
         "gallery": pictures.gallery(study),
         "convergence": convergence.plates(study, palette, rescored),
         "histograms": charts.histograms(study, palette),

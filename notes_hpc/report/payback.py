@@ -43,7 +43,7 @@ def races(study: Study) -> dict[Arm, Race]:
     for condition in study.conditions:
         if topopts := [arm for arm in condition.arms if arm.method == "topopt"]:
             strongest = max(topopts, key=lambda arm: arm.condition.sign * arm.median)
-            rivals |= {arm: strongest for arm in condition.arms if arm.method == "notes"}
+            rivals |= {arm: strongest for arm in condition.arms if arm.is_notes}
     traces = read_traces(study, list({*rivals, *rivals.values()}))
     return {
         arm: race(traces[arm], traces[rival], rival.label, arm.condition.sign)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from notes_hpc.arrays import Floats, Integers, Singles
+from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.errors import InputError
 from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.report.canvas import WIDTH_INCHES, Plate, columns_for, logarithmic, wrap
@@ -64,10 +65,12 @@ def gallery(study: Study) -> Iterator[Plate]:
 
 def decoders(study: Study, models: list[StoredModel]) -> Iterator[Plate]:
     for number, model in enumerate(spread(models, _MAX_DECODERS), start=1):
-        figure = Figure(figsize=(WIDTH_INCHES, 3), layout="constrained")
-        scatter, variance, loss = figure.subplots(1, 3)
-        _latents(scatter, study, model)
         training = model.decoder.record
+        colourings = _colourings(training)
+        figure = Figure(figsize=(WIDTH_INCHES, 2.7), layout="constrained")
+        *scatters, variance, loss = figure.subplots(1, len(colourings) + 2)
+        for axes, (label, colours) in zip(scatters, colourings.items(), strict=True):
+            _latents(axes, study, model, label, colours)
         shares, numbers = 100 * training.explained_variance, np.arange(model.decoder.latent_size + 1) + 0.5
         variance.stairs(shares, numbers, fill=True, color="#0072b2", label="each")
         variance.plot(numbers[1:] - 0.5, shares.cumsum(), color="#d55e00", label="cumulative")
@@ -76,26 +79,44 @@ def decoders(study: Study, models: list[StoredModel]) -> Iterator[Plate]:
         spans = len(training.loss_curve)
         loss.plot((np.arange(spans) + 0.5) * training.settings["steps"] / spans, training.loss_curve)
         loss.set(title="Training loss", xlabel="step")
-        loss.locator_params(axis="x", nbins=5)
+        loss.locator_params(axis="x", nbins=3)
         logarithmic(loss, loss.yaxis)
         caption = f"{model.name}: the training set's latents, with the best run of each row as a cross."
         yield Plate(f"decoder-{number}", figure, caption)
         yield _reconstructions(f"reconstructions-{number}", model)
 
 
-def _latents(axes: Axes, study: Study, model: StoredModel) -> None:
+def explained_share(latents: Singles, values: Floats) -> float:
+    """Of the variance of `values`, by a plane over the first two components."""
+    inputs = np.column_stack([np.ones(len(latents)), latents[:, :2]])
+    return float(np.var(inputs @ np.linalg.lstsq(inputs, values)[0]) / values.var())
+
+
+def _colourings(training: TrainingRecord) -> dict[str, Floats | None]:
+    """The objective, and the condition by which the designs cluster most, where there are any."""
+    colourings: dict[str, Floats | None] = {}
+    if np.isfinite(training.objectives).any():
+        colourings["its own objective"] = training.objectives
+    varied = {name: values for name, values in training.conditions.items() if np.ptp(values) > 0}
+    if varied:
+        name = max(varied, key=lambda name: explained_share(training.latents, varied[name]))
+        colourings[name] = varied[name]
+    return colourings or {"": None}
+
+
+def _latents(axes: Axes, study: Study, model: StoredModel, label: str, colours: Floats | None) -> None:
     training, pair = model.decoder.record, [0, min(1, model.decoder.latent_size - 1)]
     x, y = training.latents[:, pair].T
     size = float(np.clip(6000 / len(x), 2, 14))
-    dots = axes.scatter(x, y, size, training.objectives, linewidths=0, rasterized=True)
-    axes.figure.colorbar(dots, ax=axes, label="objective at its own condition")
+    axes.scatter(x, y, size, "#999999", linewidths=0, rasterized=True)  # for those with no value
+    if colours is not None:
+        axes.figure.colorbar(axes.scatter(x, y, size, colours, linewidths=0, rasterized=True), ax=axes)
     for arm in spread(model.arms, _MAX_MARKED):
         latent = study.arrays(arm.runs[0], "latent").get("latent")
         if latent is not None and latent.shape == (model.decoder.latent_size,):
             axes.plot(latent[pair[0]], latent[pair[1]], "x", color="#d55e00", markersize=5)
-    axes.set(
-        title="PCA of the training set", xlabel="component 1, whitened", ylabel=f"component {pair[1] + 1}"
-    )
+    title = f"PCA, by {label}" if label else "PCA"
+    axes.set(title=wrap(title, 30), xlabel="component 1, whitened", ylabel=f"component {pair[1] + 1}")
 
 
 def _true_designs(model: StoredModel, rows: Integers) -> Singles | None:

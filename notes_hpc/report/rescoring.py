@@ -87,7 +87,7 @@ def rescore(store: Store, models: list[StoredModel], budget_seconds: float) -> d
     found = {}
     for model in models:
         for arm in model.arms:
-            if arm.method == "notes" and (problem := arm.condition.problem):
+            if arm.is_notes and (problem := arm.condition.problem):
                 if (arm.condition, model.key) not in shared:
                     shared[arm.condition, model.key] = Rescoring(store, arm.condition, problem, model)
                 found[arm] = shared[arm.condition, model.key]

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeGuard
@@ -14,16 +14,14 @@ from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import built_in
+from notes_hpc.report.naming import Labels, Naming, describe, telling_keys
 from notes_hpc.results import record
 from notes_hpc.results.reader import Attributes, read_runs
 from notes_hpc.results.store import Store
-from notes_hpc.results.summary import short_name
 from notes_hpc.settings import unknown
 
-type Labels = dict[str, Any]
-
 MAX_PICTURED = 12  # conditions
-_DERIVED = ("_resolved", "digest", "revision")
+_NOTES_METHODS = ("notes", "notes-plus")
 
 
 def grouped[Key, Item](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -40,27 +38,6 @@ def spread[Item](items: Sequence[Item], most: int) -> list[Item]:
 
 def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def describe(settings: Labels, keys: Iterable[str]) -> str:
-    def plain(value: object) -> str:
-        return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-    return ", ".join(f"{short_name(key)}={plain(settings[key])}" for key in keys if key in settings)
-
-
-def telling_keys(tables: Sequence[Labels]) -> list[str]:
-    """The settings that differ. Derived ones count only where the given ones leave two tables alike."""
-
-    def distinct(keys: list[str]) -> int:
-        return len({repr([table.get(key) for key in keys]) for table in tables})
-
-    varied = [key for key in dict.fromkeys(key for table in tables for key in table) if distinct([key]) > 1]
-    telling = [key for key in varied if not key.endswith(_DERIVED)]
-    for key in varied:
-        if distinct([*telling, key]) > distinct(telling):
-            telling.append(key)
-    return telling
 
 
 @dataclass(eq=False)
@@ -82,6 +59,10 @@ class Arm:
     @property
     def method(self) -> str:
         return str(self.runs[0]["row"]["method"])
+
+    @property
+    def is_notes(self) -> bool:
+        return self.method in _NOTES_METHODS
 
     def column(self, name: str) -> Floats:
         """NaN where a run lacks it."""
@@ -131,9 +112,9 @@ class Condition:
 
 
 class Study:
-    def __init__(self, store: Store, only: Mapping[str, Any]) -> None:
+    def __init__(self, store: Store, only: Mapping[str, Any], run_ids: Collection[str] | None = None) -> None:
         self.store = store
-        self.runs = _select(list(read_runs(store).values()), only)
+        self.runs = _select(list(read_runs(store, run_ids).values()), only)
         self.conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
         self.arms = [arm for condition in self.conditions for arm in condition.arms]
         self.kinds = grouped(self.conditions, lambda condition: condition.kind)
@@ -153,9 +134,9 @@ class Study:
                 parts = kind * (len(self.kinds) > 1 or not keys), describe(condition.settings, keys)
                 condition.label = ": ".join(filter(None, parts))
         for (_, method), arms in grouped(self.arms, lambda arm: (arm.condition.kind, arm.method)).items():
-            keys = telling_keys([arm.settings for arm in arms])
+            naming = Naming(arm.settings for arm in arms)
             for arm in arms:
-                arm.label = ", ".join(filter(None, (method, describe(arm.settings, keys))))
+                arm.label = ", ".join(filter(None, (method, naming.label(arm.settings))))
 
     def arrays(self, run: Attributes, *names: str) -> NamedArrays:
         """Those of the named arrays that a finished run has."""

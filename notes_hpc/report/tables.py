@@ -9,15 +9,18 @@ import numpy as np
 from scipy import special
 
 from notes_hpc.report.models import StoredModel
+from notes_hpc.report.naming import Naming, describe, telling_keys
 from notes_hpc.report.payback import races
 from notes_hpc.report.rescoring import Rescoring
-from notes_hpc.report.study import Arm, Labels, Study, describe, grouped, is_number, telling_keys
+from notes_hpc.report.study import Arm, Study, grouped, is_number
 from notes_hpc.results.ledger import Usage
 
 type Row = dict[str, Any]
 
 _NOT_METRICS = {"run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"}
 _FAILED_RUNS_LISTED = 20
+_CASE_SUFFIXES = ("_nominal", "_worst")
+_SAME_MEASURE_SHARE = 0.01
 
 
 def seconds_text(seconds: float | None) -> str:
@@ -31,6 +34,29 @@ def metric_names(arms: list[Arm]) -> list[str]:
     """The numeric columns that the problem and the method add to a run's row."""
     cells = (cell for arm in arms for run in arm.runs for cell in run["row"].items())
     return list(dict.fromkeys(name for name, value in cells if is_number(value) and name not in _NOT_METRICS))
+
+
+def other_measures(arms: list[Arm]) -> list[str]:
+    """Metrics in the objective's own unit, such as a worst case, unless all of them only repeat it."""
+    prefix = f"{arms[0].condition.objective_name}_"
+    names = [name for name in metric_names(arms) if name.startswith(prefix) or name.endswith(_CASE_SUFFIXES)]
+    departures = (
+        abs(arm.column(name) - arm.column("objective")) > _SAME_MEASURE_SHARE * abs(arm.column("objective"))
+        for name in names
+        for arm in arms
+    )
+    return names if any(departs.any() for departs in departures) else []
+
+
+def metric_columns(arm: Arm) -> Row:
+    """Each metric of the best run, and its median over the runs that have it."""
+    columns: Row = {}
+    for name in metric_names([arm]):
+        values = arm.column(name)
+        known = values[~np.isnan(values)]
+        columns[f"best_run_{name}"] = arm.best.get(name)
+        columns[f"median_{name}"] = float(np.median(known)) if known.size else None
+    return columns
 
 
 def statistics(arm: Arm) -> Row:
@@ -54,7 +80,8 @@ def statistics(arm: Arm) -> Row:
         "median_seconds": float(np.median(arm.column("seconds"))),
         "failed_checks": ", ".join(f"{runs} not {name}" for name, runs in doubts.items()),
         "best_run": arm.best["run"],
-    }
+        "best_seed": arm.best["seed"],
+    } | metric_columns(arm)
 
 
 def result_rows(study: Study) -> dict[Arm, Row]:
@@ -73,7 +100,7 @@ def worth_rows(study: Study, models: list[StoredModel], rescored: dict[Arm, Resc
     rows: dict[Arm, Row] = {}
     raced = races(study)
     for model in models:
-        for arm in (arm for arm in model.arms if arm.method == "notes"):
+        for arm in (arm for arm in model.arms if arm.is_notes):
             rows[arm] = row = {
                 "training_designs": len(model.decoder.record.latents),
                 "data_seconds": model.data_seconds,
@@ -96,18 +123,12 @@ def _rescoring_columns(arm: Arm, one: Rescoring) -> Row:
 
 
 def shared_settings(arms: list[Arm]) -> dict[str, str]:
-    """What no label mentions: under "" for the problem, and under its name for each method."""
-
-    def shared(tables: list[Labels]) -> str:
-        hidden = (".kind", ".method", "revision", "digest")
-        same = [key for key, value in tables[0].items() if all(other.get(key) == value for other in tables)]
-        return describe(
-            tables[0], [k for k in same if not k.endswith(hidden) and tables[0][k] not in ("", None)]
-        )
-
+    """What labels leave unsaid: under "" for the problem, and under its name for each method."""
+    problems = [arm.condition.settings for arm in arms]
+    same = {k: value for k, value in problems[0].items() if all(one.get(k) == value for one in problems)}
     methods = grouped(arms, lambda arm: arm.method)
-    by_method = {method: shared([arm.settings for arm in alike]) for method, alike in methods.items()}
-    return {"": shared([arm.condition.settings for arm in arms])} | by_method
+    by_method = {method: Naming(arm.settings for arm in alike).unsaid() for method, alike in methods.items()}
+    return {"": Naming([same]).unsaid()} | by_method
 
 
 def failure_rows(study: Study) -> list[Row]:

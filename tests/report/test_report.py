@@ -6,13 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import cli
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from notes_hpc import InputError, MBBBeam, Metagrating, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems import kinds
-from notes_hpc.report import convergence, page, payback, rescoring
+from notes_hpc.report import charts, convergence, page, payback, rescoring, tables
 from notes_hpc.report.models import read_models
+from notes_hpc.report.naming import Naming
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
@@ -35,6 +38,7 @@ orders = 5
 latent_size = 4
 steps = 20
 [search]
+method = "notes"
 population = 8
 [sweep]
 seed = [0, 1, 2]
@@ -120,6 +124,55 @@ def test_a_driver_leaves_one_record_of_its_workers(store):
     [usage] = ledger.read_usage(store)
     assert (usage.job, usage.executor, usage.workers) == ("job", "serial", 1)
     assert 0 < usage.busy_fraction <= 1
+
+
+def test_a_shipped_decoder_has_costs_and_pays_back(real_job, real_store, out):
+    shutil.copytree(real_store, out)
+    run(real_job, out, executor="serial", overrides={"search.method": "topopt", "search.solves": 6})
+    study = Study(Store.open(out), {})
+    models = read_models(study)[0]
+    assert {model.name for model in models} == {"shipped:metagrating", "shipped:mbb"}
+    assert all(model.upfront_seconds for model in models), "decoders/shipped/costs.toml lacks a digest"
+    rows = tables.worth_rows(study, models, {})
+    assert len(rows) == 3
+    assert all(row["payback_runs"] > 0 for row in rows.values())
+
+
+def test_labels_name_only_what_an_ablation_changes():
+    usual = {"search.sigma0": 1, "dataset.recipe": "paper", "training.seed": 0, "training.steps": 9}
+    changes = [
+        {},
+        {"training.seed": 1},
+        {"dataset.recipe": "random", "dataset.fill": 0.5},
+        {"search.sigma0": 3},
+    ]
+    settings = [*(usual | change for change in changes), {"search.sigma0": 1, "decoder.model": "mine"}]
+    naming = Naming(settings)
+    labels = ["", "training.seed=1", "dataset.recipe=random", "sigma0=3", "decoder.model=mine"]
+    assert [naming.label(one) for one in settings] == labels
+    assert naming.unsaid().startswith("sigma0=1, dataset.recipe=paper, training.seed=0, training.steps=9")
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["a", "b", "c", "d", "a_resolved"]), st.integers(0, 2))))
+def test_different_settings_never_share_a_label(settings):
+    distinct = list({frozenset(one.items()): one for one in settings}.values())
+    assert len(set(map(Naming(distinct).label, distinct))) == len(distinct)
+
+
+def test_a_worst_case_is_shown_beside_the_nominal_one(store):
+    study = Study(store, {})
+    for one in study.runs:
+        one["row"] |= {"efficiency_100_orders": one["row"]["objective"]}
+    assert tables.other_measures(study.arms) == []
+    for one in study.runs:
+        one["row"] |= {
+            "efficiency_nominal": one["row"]["objective"],
+            "efficiency_worst": one["row"]["seed"] / 10,
+        }
+    assert {"efficiency_nominal", "efficiency_worst"} < set(tables.other_measures(study.arms))
+    row = tables.statistics(study.arms[0])
+    assert (row["median_efficiency_worst"], row["best_run_efficiency_worst"]) == (0.1, row["best_seed"] / 10)
+    assert [plate.name for plate in charts.measures(study)] == ["measures-1"]
 
 
 def test_only_selects_runs(store):

@@ -1,0 +1,133 @@
+"""Print each experiment's figures from the store that run.py filled."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from experiments import JOBS, parser, reductions
+
+from notes_hpc.job.file import load_job
+from notes_hpc.job.plan import plan_runs
+from notes_hpc.report.models import read_models
+from notes_hpc.report.pictures import explained_share
+from notes_hpc.report.rescoring import rescore
+from notes_hpc.report.study import Arm, Study
+from notes_hpc.report.tables import Row
+from notes_hpc.report.traces import read_traces
+from notes_hpc.results.store import Store
+
+_MOST_CONDITIONS_LISTED = 8
+
+
+def percent(flags: np.ndarray) -> float:
+    return 100 * float(np.mean(flags))
+
+
+def statistics(arm: Arm) -> Row:
+    """Efficiencies in per cent."""
+    values = arm.column("objective") * (100 if arm.condition.sign > 0 else 1)
+    spread = values.std(ddof=1) if len(values) > 1 else math.nan
+    figures = {"best": values[0], "median": np.median(values), "mean": values.mean(), "std": spread}
+    return {"runs": len(values), "solves": np.median(arm.column("solves"))} | figures
+
+
+def shortfall(study: Study, arm: Arm) -> Row:
+    best = max(other.best["objective"] for other in arm.condition.arms)
+    return {"% of conditions with its best within 2": 100 * (best - arm.best["objective"] <= 0.02)}
+
+
+def shares(study: Study, arm: Arm) -> Row:
+    values = arm.column("objective")
+    return {"% above 92": percent(values > 0.92), "% below 65": percent(values < 0.65)}
+
+
+def speed(study: Study, arm: Arm) -> Row:
+    target = min(other.median for other in arm.condition.arms)
+    traces = read_traces(study, [arm])[arm]
+    solves = [one.solves[one.best >= target].min(initial=np.inf) for one in traces]
+    return {"solves until half reach the least median": sorted(solves)[(len(solves) - 1) // 2]}
+
+
+def gradients(study: Study, arm: Arm) -> Row:
+    names = "raw_latent_gradient_norm", "latent_gradient_norm"
+    return {f"mean {name}": arm.column(name).mean() for name in names}
+
+
+def greyness(study: Study, arm: Arm) -> Row:
+    cells = arm.column("grey_cells")
+    return {"% with a grey cell": percent(cells > 0), "mean grey cells": cells.mean()}
+
+
+def aspect_ratios(study: Study, arm: Arm) -> Row:
+    names = "gap_aspect_ratio", "aspect_ratio"
+    below = {f"% {name} below 33": percent(arm.column(name) < 33) for name in names}
+    return below | {"median aspect_ratio": np.median(arm.column("aspect_ratio"))}
+
+
+def training_best(study: Study, arm: Arm) -> Row:
+    [model] = [model for model in read_models(study)[0] if arm in model.arms]
+    one = rescore(study.store, [model], math.inf)[arm]
+    return {"training best": 100 * one.best, "of": "true designs" if one.true_designs else "drawings"}
+
+
+def decoder(study: Study, arm: Arm) -> Row:
+    models = [model for model in read_models(study)[0] if arm in model.arms]
+    if not models:
+        return {}
+    record = models[0].decoder.record
+    facts = {
+        "designs": len(record.latents),
+        "their median": np.median(record.objectives),
+        "% variance": 100 * record.explained_variance.sum(),
+        "validation MSE": record.validation_mse,
+    }
+    return facts | {
+        f"% of {name} in two components": 100 * explained_share(record.latents, record.conditions[name])
+        for name in ("wavelength_nm", "angle_deg")
+        if name in record.conditions
+    }
+
+
+_COLUMNS: dict[str, list[Callable[[Study, Arm], Row]]] = {
+    "aspect-ratio": [aspect_ratios],
+    "binarisation": [greyness],
+    "cma-pixels": [shares, speed],
+    "lbfgs-grating": [gradients, greyness],
+    "one-condition": [shares],
+    "principal-components": [decoder],
+    "random-grating": [aspect_ratios],
+    "table-1": [shortfall],
+    "topopt-beam": [decoder],
+    "training-best": [training_best],
+}
+
+
+def table(name: str, study: Study) -> pd.DataFrame:
+    rows = []
+    for arm in study.arms:
+        row = {"condition": arm.condition.label, "method": arm.label} | statistics(arm)
+        for columns in _COLUMNS.get(name, []):
+            row |= columns(study, arm)
+        rows.append(row)
+    frame = pd.DataFrame(rows)
+    if len(study.conditions) <= _MOST_CONDITIONS_LISTED:
+        return frame
+    means = frame.groupby("method", as_index=False).mean(numeric_only=True)
+    means.insert(0, "condition", f"mean of {len(study.conditions)}")
+    return means
+
+
+def main() -> None:
+    given = parser(__doc__).parse_args()
+    store = Store.open(given.out)
+    for name in given.names or JOBS:
+        runs = plan_runs(load_job(JOBS[name], reductions(name) if given.reduced else {}))
+        study = Study(store, {}, {run.id for run in runs})
+        print(f"\n{name}: {sum(len(arm.runs) for arm in study.arms)} of {len(runs)} runs")
+        if study.arms:
+            print(table(name, study).to_string(index=False, na_rep="", float_format="{:.5g}".format))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Short labels that tell tables of settings apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from notes_hpc.results.summary import short_name
+
+type Labels = dict[str, Any]
+
+_DERIVED = ("_resolved", "digest", "revision")
+_ALWAYS_TELLING = "decoder.model"  # a named decoder is never the unspoken one beside those trained here
+_MAX_KEYS_SPELT_OUT = 2
+
+
+def describe(settings: Labels, keys: Iterable[str]) -> str:
+    def plain(value: object) -> str:
+        return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{short_name(key)}={plain(settings[key])}" for key in keys if key in settings)
+
+
+def telling_keys(tables: Sequence[Labels]) -> list[str]:
+    """The settings that differ. Derived or merely absent ones count only if two tables are left alike."""
+
+    def distinct(keys: list[str]) -> int:
+        return len({repr([table.get(key) for key in keys]) for table in tables})
+
+    def is_telling(key: str) -> bool:
+        values = {repr(table[key]) for table in tables if key in table}
+        return key == _ALWAYS_TELLING or (len(values) > 1 and not key.endswith(_DERIVED))
+
+    varied = [key for key in dict.fromkeys(key for table in tables for key in table) if distinct([key]) > 1]
+    telling = [key for key in varied if is_telling(key)]
+    for key in sorted(varied, key=lambda key: key.endswith(_DERIVED)):
+        if distinct([*telling, key]) > distinct(telling):
+            telling.append(key)
+    return telling
+
+
+class Naming:
+    """Ablations vary many settings, one at a time. Their labels name only what departs from the usual."""
+
+    def __init__(self, tables: Iterable[Labels]) -> None:
+        distinct = list({repr(table): table for table in tables}.values())
+        self._keys = telling_keys(distinct)
+        self.usual: Labels = {}  # what a label leaves unsaid
+        for key in dict.fromkeys(key for table in distinct for key in table):
+            values = [table[key] for table in distinct if key in table]
+            [(commonest, count)] = Counter(map(repr, values)).most_common(1)
+            is_usual = len(self._keys) > _MAX_KEYS_SPELT_OUT and len(values) / 2 < count < len(values)
+            if is_usual or (key not in self._keys and count == len(values)):
+                self.usual[key] = next(value for value in values if repr(value) == commonest)
+        if len(set(map(self.label, distinct))) < len(distinct):
+            self.usual = {key: value for key, value in self.usual.items() if key not in self._keys}
+
+    def label(self, table: Labels) -> str:
+        unusual = [key for key in self._keys if key not in self.usual or self.usual[key] != table.get(key)]
+        return describe(table, unusual)
+
+    def unsaid(self) -> str:
+        hidden = (".kind", ".method", "revision", "digest")
+        keys = [k for k, value in self.usual.items() if not k.endswith(hidden) and value not in ("", None)]
+        return describe(self.usual, keys)
