@@ -1,14 +1,17 @@
 """The direct solver: multifrontal Cholesky that skips the void where that is shown to be harmless."""
 
+import math
+from functools import cache
 from threading import Lock
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity import frontal, void
+from notes_hpc.problems.elasticity import frontal, substitution, void
 from notes_hpc.problems.elasticity.dissection import dissect
 from notes_hpc.problems.elasticity.strain import nodal_forces, unit_energies
 from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, element_stiffness
+from notes_hpc.problems.simd import LANES
 
 # The most that leaving out the void may add to the compliance, relatively. It is a bound, not an estimate.
 VOID_TOLERANCE = 1e-7
@@ -35,11 +38,13 @@ class DirectSolver:
             [np.minimum(rows, structure.height - 1), np.minimum(columns, structure.width - 1)]
         )
         self._skips_void = skip_void and len(rows) > 0
+        self._forced_void = np.count_nonzero(structure.passive_void)
 
         self._plan = dissect(structure.width, structure.height)
         self._fixed_by_rank = structure.fixed.reshape(-1, 2)[np.argsort(self._plan.ranks)].ravel()
         self._factor = frontal.Factor.allocate(self._plan)
         self._factor_lock = Lock()
+        self._room_for_cases = np.empty(LANES * structure.fixed.size * (len(self._loads) > 1))
 
     def compliance(self, young: Floats) -> float:
         return self._structure.compliance(self.displacements(young))
@@ -58,14 +63,15 @@ class DirectSolver:
 
         So the error is at most the energy of the void under any displacements that continue the body's.
         """
-        skippable = np.count_nonzero(young <= _SKIPPED_MODULUS)
-        if not self._skips_void or skippable < _WORTHWHILE_VOID_FRACTION * young.size:
+        # The whole solve leaves out forced void too.
+        skippable = np.count_nonzero(young <= _SKIPPED_MODULUS) - self._forced_void
+        if not self._skips_void or skippable < _WORTHWHILE_VOID_FRACTION * (young.size - self._forced_void):
             return False
         kept = void.kept_moduli(young, _SKIPPED_MODULUS, self._loaded_elements)
         if not self._factorise(kept, shift=0.0):
             return False
+        self._substitute_loads(solution)
         for case, displacements in enumerate(solution):
-            self._substitute(self._loads[case], displacements)
             void.fill_void(displacements, kept)
             displacements.ravel()[self._fixed] = 0
             work, energies = self._structure.work(case, displacements), unit_energies(displacements)
@@ -75,19 +81,19 @@ class DirectSolver:
         return True
 
     def _solve_whole(self, young: Floats, solution: Floats) -> bool:
-        return any(
-            self._factorise(young, shift)
-            and all(self._solve_case(young, *case) for case in enumerate(solution))
-            for shift in _DIAGONAL_SHIFTS
-        )
+        for shift in _DIAGONAL_SHIFTS:
+            if self._factorise(young, shift):
+                self._substitute_loads(solution)
+                if all(self._make_accurate(young, *case) for case in enumerate(solution)):
+                    return True
+        return False
 
-    def _solve_case(self, young: Floats, case: int, displacements: Floats) -> bool:
+    def _make_accurate(self, young: Floats, case: int, displacements: Floats) -> bool:
         def accurate() -> bool:
             return _balanced(
                 self._structure.work(case, displacements), _dot(young, unit_energies(displacements))
             )
 
-        self._substitute(self._loads[case], displacements)
         return accurate() or (self._refine(young, case, displacements) and accurate())
 
     def _refine(self, young: Floats, case: int, displacements: Floats) -> bool:
@@ -107,12 +113,29 @@ class DirectSolver:
         return False
 
     def _factorise(self, young: Floats, shift: float) -> bool:
-        stiffness = element_stiffness().flatten()
-        stiffness[::9] *= 1 + shift
+        stiffness = _shifted_stiffness(shift)
         return frontal.factorise(self._plan, self._factor, young.ravel(), stiffness, self._fixed_by_rank)
 
     def _substitute(self, forces: Floats, solution: Floats) -> None:
-        frontal.substitute(self._plan, self._factor, forces.ravel(), solution.ravel())
+        substitution.substitute(self._plan, self._factor, forces.ravel(), solution.ravel())
+
+    def _substitute_loads(self, solution: Floats) -> None:
+        if len(solution) == 1:
+            self._substitute(self._loads, solution)
+            return
+        forces, rows = (array.reshape(len(solution), -1) for array in (self._loads, solution))
+        for first in range(0, len(rows), LANES):
+            some = slice(first, first + LANES)
+            substitution.substitute_cases(
+                self._plan, self._factor, forces[some], rows[some], self._room_for_cases
+            )
+
+
+@cache
+def _shifted_stiffness(shift: float) -> Floats:
+    stiffness = element_stiffness().flatten()
+    stiffness[::9] *= 1 + shift
+    return stiffness
 
 
 def _dot(a: Floats, b: Floats) -> np.float64:
@@ -121,4 +144,4 @@ def _dot(a: Floats, b: Floats) -> np.float64:
 
 
 def _balanced(work: float, energy: float) -> bool:
-    return bool(np.isfinite(work) and abs(work - energy) <= _ROUNDING_TOLERANCE * work)
+    return bool(math.isfinite(work) and abs(work - energy) <= _ROUNDING_TOLERANCE * work)

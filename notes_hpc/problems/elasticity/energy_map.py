@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.structure import Structure, young_modulus
+from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,12 +21,11 @@ def affordable(width: int, height: int) -> bool:
 def strain_energies(structure: Structure, densities: Floats) -> Floats:
     """Each element's, weighted over the load cases. They add up to half the compliance."""
     from notes_hpc.problems.elasticity.direct import DirectSolver
-    from notes_hpc.problems.elasticity.strain import unit_energies
+    from notes_hpc.problems.elasticity.strain import weighted_energies
 
-    young = young_modulus(densities)
+    young = structure.moduli(densities)
     displacements = DirectSolver(structure, skip_void=False).displacements(young)
-    energies = sum(w * unit_energies(u) for w, u in zip(structure.case_weights, displacements, strict=True))
-    return np.asarray(young * energies / 2)
+    return young * weighted_energies(displacements, structure.case_weights) / 2
 
 
 def draw(axes: "Axes", structure: Structure, densities: Floats) -> bool:

@@ -23,7 +23,7 @@ from notes_hpc.problems.elasticity.tiles import (
     subtract_outer,
     zero_tile,
 )
-from notes_hpc.problems.simd import LANES, load, splat, store, subtract_product
+from notes_hpc.problems.simd import LANES, load, splat, store
 
 _TILE_NODES = TILE // 2
 _VECTOR_NODES = LANES // 2
@@ -48,7 +48,7 @@ class Factor(NamedTuple):
     masks: Integers  # at the first node of a vector, the lanes that the child has
     by_rank: Floats  # a right-hand side
     dense: Floats  # one front's part of it
-    sums: Floats  # a vector of partial sums for each of a front's rows
+    sums: Floats  # a vector for each of a front's rows: of partial sums, or of load cases
 
     @classmethod
     def allocate(cls, plan: Dissection) -> Self:
@@ -75,20 +75,20 @@ def _aligned_zeros(count: int) -> Floats:
 
 
 @inlined
-def _tiles(nodes: int) -> int:
+def tile_count(nodes: int) -> int:
     return (nodes + _TILE_NODES - 1) >> 2
 
 
 @inlined
 def _stride(nodes: int) -> int:
     """An odd number of cache lines, so that a tile's rows fall in different cache sets."""
-    return TILE * (_tiles(nodes) | 1)
+    return TILE * (tile_count(nodes) | 1)
 
 
 @inlined
-def _column_start(column: int, pivots: int) -> int:
+def column_start(column: int, pivots: int) -> int:
     """Columns of tiles end at the diagonal among the pivots, and at the last pivot in the rim."""
-    triangle = min(column, _tiles(pivots))
+    triangle = min(column, tile_count(pivots))
     return TILE * (_TILE_NODES * triangle * (triangle + 1) + 2 * pivots * (column - triangle))
 
 
@@ -169,13 +169,13 @@ def _eliminate(factor: Factor, box: int, strides: tuple[int, int], update: int, 
     """Write a front's rows of U and its Schur complement, tile by tile."""
     values, updates, passed = factor.values, factor.updates, factor.passed
     listed, pivots, rim, start = factor.fronts[box]
-    pivot_tiles, stride, half = _tiles(pivots), _stride(rim), len(passed) // 2
-    tiles = pivot_tiles + _tiles(rim)
+    pivot_tiles, stride, half = tile_count(pivots), _stride(rim), len(passed) // 2
+    tiles = pivot_tiles + tile_count(rim)
     chunk = 1 + _CACHED_VALUES // (2 * TILE * pivots + 1)
     for first in range(0, tiles, chunk):
         last = min(first + chunk, tiles)
         for i in range(last):
-            left, depth = start + _column_start(i, pivots), TILE * min(TILE * i, 2 * pivots)
+            left, depth = start + column_start(i, pivots), TILE * min(TILE * i, 2 * pivots)
             rows, top = min(TILE, 2 * pivots - TILE * i), _TILE_NODES * i
             in_first = passed[at(top + _TILE_NODES)] > passed[at(top)]
             in_second = passed[at(half + top + _TILE_NODES)] > passed[at(half + top)]
@@ -192,7 +192,7 @@ def _eliminate(factor: Factor, box: int, strides: tuple[int, int], update: int, 
                             tile = add_expanded(
                                 tile, updates, factor.rows, base + top, column, child_stride, mask
                             )
-                    right = start + _column_start(j, pivots) + part
+                    right = start + column_start(j, pivots) + part
                     for k in range(0, depth, 2 * TILE):
                         tile = subtract_outer(tile, values, left + k, load(values, right + k))
                         tile = subtract_outer(tile, values, left + k + TILE, load(values, right + k + TILE))
@@ -202,7 +202,7 @@ def _eliminate(factor: Factor, box: int, strides: tuple[int, int], update: int, 
                     elif i == j:
                         store_tile(values, right + depth, TILE, tile)
                     else:
-                        solve_and_store(values, left + depth, right + depth, tile, rows)
+                        solve_and_store(values, left + depth, tile, rows, values, right + depth, TILE)
                 if i == j < pivot_tiles and not factorise_tile(
                     values, left + depth, rows, fixed, factor.nodes, listed + top
                 ):
@@ -235,97 +235,11 @@ def factorise(plan: Dissection, factor: Factor, young: Floats, stiffness: Floats
             )
         pivots, rim = _merge(factor, first[0], second[0], listed, plan.rank_ends[box])
         fronts[box, 0], fronts[box, 1], fronts[box, 2], fronts[box, 3] = listed, pivots, rim, start
-        tiles = _tiles(pivots) + _tiles(rim)
+        tiles = tile_count(pivots) + tile_count(rim)
         _map_child(factor, 0, _TILE_NODES * tiles, first[1], first[2], zeros)
         _map_child(factor, half, _TILE_NODES * tiles, second[1], second[2], zeros)
         if not _eliminate(factor, box, (first[2], second[2]), plan.update_starts[box], fixed):
             return False
         listed += pivots + rim + 1
-        start += _column_start(tiles, pivots)
+        start += column_start(tiles, pivots)
     return True
-
-
-@inlined
-def _gather(factor: Factor, vector: Floats, listed: int, count: int, place: int) -> None:
-    for part in range(0, TILE, LANES):  # padding must be zero
-        store(factor.dense, place + (count >> 2) * TILE + part, splat(0.0))
-    for node in range(count):
-        rank = factor.nodes[at(listed + node)]
-        factor.dense[at(place + 2 * node)] = vector[at(2 * rank)]
-        factor.dense[at(place + 2 * node + 1)] = vector[at(2 * rank + 1)]
-
-
-@inlined
-def _scatter(factor: Factor, vector: Floats, listed: int, count: int, place: int) -> None:
-    for node in range(count):
-        rank = factor.nodes[at(listed + node)]
-        vector[at(2 * rank)] = factor.dense[at(place + 2 * node)]
-        vector[at(2 * rank + 1)] = factor.dense[at(place + 2 * node + 1)]
-
-
-@inlined
-def _forward(factor: Factor, box: int, vector: Floats) -> None:
-    values, dense = factor.values, factor.dense
-    listed, pivots, rim, start = factor.fronts[box]
-    loaded = False
-    for node in range(listed, listed + pivots):
-        rank = factor.nodes[at(node)]
-        loaded |= (vector[at(2 * rank)] != 0) | (vector[at(2 * rank + 1)] != 0)
-    if not loaded:  # a point load reaches only the boxes around it
-        return
-    _gather(factor, vector, listed, pivots, 0)
-    _gather(factor, vector, listed + pivots, rim, TILE * _tiles(pivots))
-    for row in range(2 * pivots):
-        i = row // TILE
-        here = start + _column_start(i, pivots) + TILE * (row - i)
-        solved = dense[at(row)] = dense[at(row)] * values[at(here + row)]
-        for later in range(row + 1, TILE * (i + 1)):
-            dense[at(later)] -= solved * values[at(here + later)]
-        for j in range(i + 1, _tiles(pivots) + _tiles(rim)):
-            for part in range(0, TILE, LANES):
-                entries = load(values, start + _column_start(j, pivots) + TILE * row + part)
-                place = TILE * j + part
-                store(dense, place, subtract_product(load(dense, place), splat(solved), entries))
-    _scatter(factor, vector, listed, pivots, 0)
-    _scatter(factor, vector, listed + pivots, rim, TILE * _tiles(pivots))
-
-
-@inlined
-def _backward(factor: Factor, box: int, vector: Floats) -> None:
-    values, dense, sums = factor.values, factor.dense, factor.sums
-    listed, pivots, rim, start = factor.fronts[box]
-    _gather(factor, vector, listed, pivots, 0)
-    _gather(factor, vector, listed + pivots, rim, TILE * _tiles(pivots))
-    for row in range(2 * pivots):
-        store(sums, LANES * row, splat(0.0))
-    # Column by column, so that the whole factor is read as one stream.
-    for j in range(_tiles(pivots) + _tiles(rim) - 1, -1, -1):
-        column, above = start + _column_start(j, pivots), min(TILE * j, 2 * pivots)
-        for row in range(min(TILE * (j + 1), 2 * pivots) - 1, above - 1, -1):
-            here, total = column + TILE * (row - j), dense[at(row)]
-            for index in range(LANES):
-                total += sums[at(LANES * row + index)]
-            for later in range(TILE * (j + 1) - 1, row, -1):
-                total -= values[at(here + later)] * dense[at(later)]
-            dense[at(row)] = total * values[at(here + row)]
-        for part in range(0, TILE, LANES):
-            known = load(dense, TILE * j + part)
-            for row in range(above - 1, -1, -1):
-                entries = load(values, column + TILE * row + part)
-                store(sums, LANES * row, subtract_product(load(sums, LANES * row), entries, known))
-    _scatter(factor, vector, listed, pivots, 0)
-
-
-@kernel
-def substitute(plan: Dissection, factor: Factor, forces: Floats, solution: Floats) -> None:
-    """Solve U'U solution = forces, both flat. Nodes that the factor leaves out keep their forces."""
-    by_rank = factor.by_rank
-    for node, rank in enumerate(plan.ranks):
-        by_rank[at(2 * rank)], by_rank[at(2 * rank + 1)] = forces[at(2 * node)], forces[at(2 * node + 1)]
-    for box in range(len(factor.fronts)):
-        _forward(factor, box, by_rank)
-    for box in range(len(factor.fronts) - 1, -1, -1):
-        if factor.fronts[box, 1]:
-            _backward(factor, box, by_rank)
-    for node, rank in enumerate(plan.ranks):
-        solution[at(2 * node)], solution[at(2 * node + 1)] = by_rank[at(2 * rank)], by_rank[at(2 * rank + 1)]

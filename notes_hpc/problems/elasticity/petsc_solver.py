@@ -25,6 +25,8 @@ _MAX_IMBALANCE = 1e-4
 # Past the first limit the direct solver is quicker. The second is for grids too large for it.
 _ITERATIONS_BEFORE_FALLBACK = 40
 _ITERATIONS_BEFORE_FAILURE = 400
+# Stands in for forced void, whose nodes stay in the matrix. The energy check still takes the void as empty.
+_LEAST_MODULUS = 1e-13
 
 
 @cache
@@ -91,7 +93,7 @@ class PetscSolver:
     def _solve_cases(self, young: Floats, displacements: Floats | None) -> float:
         """The compliance, or NaN if any load case fails."""
         system = self._system = self._system or System(self._structure, self._communicator, self._levels)
-        system.assemble(young)
+        system.assemble(young if self._structure.is_all_designed else np.maximum(young, _LEAST_MODULUS))
         if self._krylov is None:
             limit = _ITERATIONS_BEFORE_FALLBACK if self._can_fall_back else _ITERATIONS_BEFORE_FAILURE
             self._krylov = petsc_krylov.krylov_solver(system, self._options, limit)

@@ -116,7 +116,7 @@ class Elasticity(Problem):
         return _cone_filter(self.shape, self.filter_radius_elements)
 
     def prepare(self) -> None:
-        _load_kernels()
+        _load_kernels(min(self.case_count, 2))
         if "solver" not in vars(self._workspace):
             self.project(np.zeros((1, *self.shape)))
             self._workspace.solver  # noqa: B018 - builds it
@@ -144,8 +144,8 @@ class Elasticity(Problem):
 
     def evaluate(self, designs: ArrayLike) -> Floats:
         batch = self.as_batch(designs, "densities", fractions=True)
-        solver = self._workspace.solver
-        return np.array([solver.compliance(young_modulus(self._with_passive(one))) for one in batch])
+        workspace = self._workspace
+        return np.array([workspace.solver.compliance(workspace.structure.moduli(one)) for one in batch])
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """The compliance of each projected design, and its gradient by the logits."""
@@ -194,22 +194,23 @@ class Elasticity(Problem):
 
     def compliance_with_gradient(self, densities: Floats) -> tuple[float, Floats]:
         """The gradient is by the densities, and zero on passive elements."""
-        from notes_hpc.problems.elasticity.strain import unit_energies
+        from notes_hpc.problems.elasticity.strain import weighted_energies
 
-        structure, free = self.structure, self._workspace.free
-        densities = self._with_passive(densities)
-        displacements = self._workspace.solver.displacements(young_modulus(densities))
-        weights = structure.case_weights
-        energies = sum(w * unit_energies(u) for w, u in zip(weights, displacements, strict=True))
-        by_densities = np.zeros(self.shape)
-        by_densities[free] = -(young_modulus_slope(densities) * energies)[free]
+        workspace = self._workspace
+        structure = workspace.structure
+        displacements = workspace.solver.displacements(structure.moduli(densities))
+        by_densities = young_modulus_slope(densities) * weighted_energies(
+            displacements, -structure.case_weights
+        )
+        if not structure.is_all_designed:
+            by_densities = np.where(structure.designed, by_densities, 0)
         return structure.compliance(displacements), by_densities
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
         metrics: Metrics = {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
         if self.case_count > 1:
-            displacements = self._workspace.solver.displacements(young_modulus(self._with_passive(design)))
+            displacements = self._workspace.solver.displacements(self.structure.moduli(design))
             metrics |= {f"compliance_{n}": self.structure.work(n, u) for n, u in enumerate(displacements)}
         return metrics
 
@@ -273,7 +274,7 @@ class _Workspace:
     @cached_property
     def free(self) -> Booleans | slice:
         """An index of the elements that are designed: a slice, which copies nothing, if all are."""
-        return slice(None) if self.structure.designed.all() else self.structure.designed
+        return slice(None) if self.structure.is_all_designed else self.structure.designed
 
     @cached_property
     def solver(self) -> Solver:
@@ -288,14 +289,14 @@ class _Workspace:
 
 
 @cache
-def _load_kernels() -> None:
+def _load_kernels(cases: int) -> None:
     """On a small cantilever, with void enough to need them all."""
     from notes_hpc.problems.elasticity.direct import DirectSolver
 
-    fixed, loads, none = np.zeros((5, 5, 2), bool), np.zeros((1, 5, 5, 2)), np.zeros((4, 4), bool)
-    fixed[:, 0], loads[0, 0, -1, 1] = True, -1
+    fixed, loads, none = np.zeros((5, 5, 2), bool), np.zeros((cases, 5, 5, 2)), np.zeros((4, 4), bool)
+    fixed[:, 0], loads[:, 0, -1, 1] = True, -1
     young = young_modulus(np.repeat([[1.0], [0], [0], [0]], 4, axis=1))
-    DirectSolver(Structure(4, 4, fixed, loads, np.ones(1), none, none)).compliance(young)
+    DirectSolver(Structure(4, 4, fixed, loads, np.ones(cases), none, none)).compliance(young)
 
 
 _workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first

@@ -51,6 +51,16 @@ def unit_energies(displacements: Floats) -> Floats:
 
 
 @compiled
+def weighted_energies(displacements: Floats, weights: Floats) -> Floats:
+    """`unit_energies` summed over load cases."""
+    energies = np.zeros((displacements.shape[1] - 1, displacements.shape[2] - 1))
+    for case, weight in enumerate(weights):
+        for (row, column), energy in np.ndenumerate(unit_energies(displacements[case])):
+            energies[row, column] += weight * energy
+    return energies
+
+
+@compiled
 def nodal_forces(young: Floats, displacements: Floats) -> Floats:
     """K u, reactions included."""
     height, width = young.shape

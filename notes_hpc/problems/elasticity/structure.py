@@ -75,9 +75,22 @@ class Structure:
                 edges.append(edge)
         return tuple(edges)
 
+    @cached_property
+    def _forces(self) -> Floats:
+        return self.loads.reshape(len(self.loads), -1).take(self.loaded, axis=1)
+
+    @cached_property
+    def is_all_designed(self) -> bool:
+        return bool(self.designed.all())
+
+    def moduli(self, densities: Floats) -> Floats:
+        """Forced elements override the design. Forced void, unlike a design's, has no stiffness at all."""
+        young = young_modulus(densities)
+        return young if self.is_all_designed else np.where(self.designed, young, self.passive_solid)
+
     def work(self, case: int, displacements: Floats) -> float:
         """f'u for one load case."""
-        return float((self.loads[case].ravel()[self.loaded] * displacements.ravel()[self.loaded]).sum())
+        return float((self._forces[case] * displacements.take(self.loaded)).sum())
 
     def compliance(self, displacements: Floats) -> float:
         return float(
@@ -86,7 +99,10 @@ class Structure:
 
 
 class Solver(Protocol):
-    """Both methods take each element's Young's modulus, and give NaN where the solve fails."""
+    """Both methods take each element's Young's modulus, and give NaN where the solve fails.
+
+    Only forced void may have a modulus of 0. Displacements inside it mean nothing.
+    """
 
     def compliance(self, young: Floats) -> float:
         """The weighted sum of f'u over the load cases."""

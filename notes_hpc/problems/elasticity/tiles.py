@@ -89,18 +89,34 @@ def subtract_outer(tile: Tile, values: Floats, left: int, right: Any) -> Tile:
 
 
 @inlined
+def load_tile(values: Floats, start: int, stride: int) -> Tile:
+    return (
+        load(values, start),
+        load(values, start + stride),
+        load(values, start + 2 * stride),
+        load(values, start + 3 * stride),
+        load(values, start + 4 * stride),
+        load(values, start + 5 * stride),
+        load(values, start + 6 * stride),
+        load(values, start + 7 * stride),
+    )
+
+
+@inlined
 def store_tile(values: Floats, start: int, stride: int, tile: Tile) -> None:
     for row in range(TILE):
         store(values, start + row * stride, tile[row])
 
 
 @inlined
-def solve_and_store(factor: Floats, diagonal: int, start: int, tile: Tile, rows: int) -> None:
+def solve_and_store(
+    factor: Floats, diagonal: int, tile: Tile, rows: int, values: Floats, start: int, stride: int
+) -> None:
     """Store the first `rows` rows of U^-T tile, for the U that `factorise_tile` left at `diagonal`."""
     for row in range(TILE):  # a fixed count, so that it is unrolled and the tile stays in registers
         if row < rows:
             solved = multiply(tile[row], splat(factor[at(diagonal + row * (TILE + 1))]))
-            store(factor, start + row * TILE, solved)
+            store(values, start + row * stride, solved)
             tile = subtract_outer(tile, factor, diagonal + row * TILE, solved)
 
 

@@ -53,9 +53,9 @@ PLATE_MAP = [
 ]
 
 
-def stiffness_by_quadrature(densities):
+def stiffness_by_quadrature(moduli):
     """A dense matrix over (x, y, component), with y upwards, that shares nothing with the solvers."""
-    height, width = densities.shape
+    height, width = moduli.shape
     material = np.array([[1, 0.3, 0], [0.3, 1, 0], [0, 0, 0.35]]) / 0.91
     corners, element = list(product((0, 1), repeat=2)), np.zeros((8, 8))
     for s, t in product(0.5 + np.array([-1, 1]) / 12**0.5, repeat=2):
@@ -66,7 +66,7 @@ def stiffness_by_quadrature(densities):
     matrix = np.zeros((numbers.size, numbers.size))
     for x, y in np.ndindex(width, height):
         own = numbers[x : x + 2, y : y + 2].ravel()
-        matrix[np.ix_(own, own)] += (1e-9 + (1 - 1e-9) * densities[-1 - y, x] ** 3) * element
+        matrix[np.ix_(own, own)] += moduli[-1 - y, x] * element
     return matrix
 
 
@@ -74,8 +74,8 @@ def stiffness_by_quadrature(densities):
 def test_compliance_matches_an_independent_assembly(solver):
     design = np.random.default_rng(0).uniform(0.3, 1, (8, 12))
     marks = np.array([list(row) for row in PLATE_MAP])
-    matrix = stiffness_by_quadrature(np.where(marks == ".", design, marks == "#"))
-    free, (first, second) = np.ones((13, 9, 2), dtype=bool), np.zeros((2, 13, 9, 2))
+    matrix = stiffness_by_quadrature(np.where(marks == ".", 1e-9 + (1 - 1e-9) * design**3, marks == "#"))
+    free, (first, second) = matrix.diagonal().reshape(13, 9, 2) > 0, np.zeros((2, 13, 9, 2))
     free[0, :4] = free[12, 0, 1] = False
     first[2:7, 8, 1], first[12, 4] = [-1, -2, -2, -2, -1], [1, 2]
     second[5:8, :2, 0] = [[0.5], [1], [0.5]]
@@ -83,7 +83,7 @@ def test_compliance_matches_an_independent_assembly(solver):
     each = [forces[free] @ inverse @ forces[free] for forces in (first, second)]
 
     plate = pickle.loads(pickle.dumps(ElasticStructure(**PLATE, **solver)))
-    assert plate.evaluate([design]) == pytest.approx([each[0] + 0.25 * each[1]], rel=1e-8)
+    assert plate.evaluate([design]) == pytest.approx([each[0] + 0.25 * each[1]], rel=1e-10)
     metrics = plate.assess(design, 0.0)
     assert [metrics["compliance_0"], metrics["compliance_1"]] == pytest.approx(each, rel=1e-5)
 
@@ -134,6 +134,13 @@ def test_a_load_on_the_rim_of_a_void_stays_on_material_and_symmetry_is_kept(side
     np.testing.assert_array_equal(frame.loads, frame.loads[:, :, ::-1])
     assert frame.loads.sum() == pytest.approx(-1)
     assert frame.symmetry_edges == ()
+
+
+@pytest.mark.parametrize("solver", ["direct", "petsc"])
+def test_forced_void_carries_nothing_even_where_the_design_is_empty(solver):
+    half_void = {"size": [3, 2], "height": 16, "regions": [{"fill": "void", "y": [1, 2]}], "solver": solver}
+    alone = ElasticStructure(**CANTILEVER).evaluate(np.zeros((1, 8, 24)))
+    assert ElasticStructure(**CANTILEVER | half_void).evaluate(np.zeros((1, 16, 24))) == pytest.approx(alone)
 
 
 def test_volume_is_the_share_of_the_designed_elements():

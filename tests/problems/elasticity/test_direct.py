@@ -97,10 +97,12 @@ def test_any_supports_and_weighted_load_cases(seed):
     fixed = rng.random((height + 1, width + 1, 2)) < 0.05
     fixed[:2, 0] = True
     loads = np.array(
-        [rng.normal(size=fixed.shape) * (rng.random(fixed.shape) < p) for p in (0.02, 1, 0, 0.1)]
+        [rng.normal(size=fixed.shape) * (rng.random(fixed.shape) < p) for p in [0.02, 1, 0, 0.1] * 3][
+            : 2 + 2 * seed
+        ]
     )
     nowhere = np.zeros((height, width), dtype=bool)
-    structure = Structure(width, height, fixed, loads, np.array([1, 0.5, 3, 2]), nowhere, nowhere)
+    structure = Structure(width, height, fixed, loads, rng.uniform(0.5, 3, len(loads)), nowhere, nowhere)
     young = young_modulus(rng.uniform(0.1, 1, (height, width)))
     expected, solver = plain_displacements(structure, young), DirectSolver(structure)
     np.testing.assert_allclose(solver.displacements(young), expected, atol=1e-9 * np.abs(expected).max())
