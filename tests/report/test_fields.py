@@ -4,37 +4,43 @@ import pytest
 from notes_hpc import MBBBeam, Metagrating
 from notes_hpc.problems.elasticity.energy_map import strain_energies
 from notes_hpc.problems.metagrating import meent_solver
-from notes_hpc.problems.metagrating.near_field import magnetic_field
+from notes_hpc.problems.metagrating.near_field import field_along_ridges
 
 DESIGN = np.repeat([1.0, 0, 1, 0, 1, 0], [20, 6, 9, 11, 4, 14])
 
 
-def grating(material):
-    return Metagrating(wavelength_nm=900, angle_deg=55, material=material, cells=64, orders=12)
+either_light = pytest.mark.parametrize("light", [{}, {"polarisation": "TE", "cover": 1.33}], ids=str)
+
+
+def grating(material, **changes):
+    return Metagrating(wavelength_nm=900, angle_deg=55, material=material, cells=64, orders=12, **changes)
 
 
 @pytest.mark.parametrize("material", [3.6, [3.6, 0.2]])
-def test_the_field_in_the_layer_is_meents(material):
-    stack, points = grating(material).stack, 32
+@either_light
+def test_the_field_in_the_layer_is_meents(material, light):
+    stack, points = grating(material, **light).stack, 32
     meent_solver.solve(stack, DESIGN)
     theirs = meent_solver._simulation(stack).calculate_field(res_x=points, res_y=1, res_z=points)
     theirs = np.squeeze(theirs)[..., 0].conj()  # its time runs the other way
     x_nm, z_nm = (np.linspace(0, length, points) for length in (stack.period_nm, stack.thickness_nm))
-    ours = magnetic_field(stack, DESIGN, x_nm, z_nm)
+    ours = field_along_ridges(stack, DESIGN, x_nm, z_nm)
     scale = np.vdot(theirs, ours) / np.vdot(theirs, theirs)
     assert abs(ours - scale * theirs).max() < 1e-6 * abs(ours).max()
 
 
-def test_the_field_is_continuous_and_carries_the_efficiency_away():
-    problem = grating(3.6)
+@either_light
+def test_the_field_is_continuous_and_carries_the_efficiency_away(light):
+    problem = grating(3.6, **light)
     stack, x_nm = problem.stack, np.arange(64) * problem.stack.period_nm / 64
     for face_nm in (0, stack.thickness_nm):
-        outer, inner = magnetic_field(stack, DESIGN, x_nm, face_nm + np.array([-1e-6, 1e-6]))
+        outer, inner = field_along_ridges(stack, DESIGN, x_nm, face_nm + np.array([-1e-6, 1e-6]))
         np.testing.assert_allclose(outer, inner, atol=1e-5)
-    near, far = np.fft.fft(magnetic_field(stack, DESIGN, x_nm, np.array([2000.0, 2100.0])))[:, 1] / 64
+    near, far = np.fft.fft(field_along_ridges(stack, DESIGN, x_nm, np.array([2000.0, 2100.0])))[:, 1] / 64
     cosine = np.cos(np.radians(55))
-    assert abs(far) ** 2 * cosine * stack.substrate_index == pytest.approx(problem.evaluate([DESIGN])[0])
-    assert far / near == pytest.approx(np.exp(2j * np.pi * cosine * 100 / 900))
+    power = (problem.substrate / problem.cover) ** (1 if problem.polarisation == "TM" else -1)
+    assert abs(far) ** 2 * cosine * power == pytest.approx(problem.evaluate([DESIGN])[0])
+    assert far / near == pytest.approx(np.exp(2j * np.pi * problem.cover * cosine * 100 / 900))
 
 
 def test_strain_energies_add_up_to_half_the_compliance():

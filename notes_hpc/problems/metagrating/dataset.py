@@ -6,7 +6,7 @@ so this finds better designs for its time than random starts alone.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -14,8 +14,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.metagrating.coverage import USUAL_DATA
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, runs
 from notes_hpc.problems.metagrating.problem import Metagrating
+from notes_hpc.problems.metagrating.specification import USUAL_STACK
 
 type Range[Bound] = tuple[Bound, Bound]
 
@@ -26,6 +28,7 @@ _WIDTH_SOLVES, _POLISH_SOLVES = 24, 5
 
 class GratingRecipe(DatasetRecipe):
     periodic: ClassVar[bool] = True
+    neutral_values: ClassVar[Mapping[str, object]] = {**USUAL_STACK, "extinction": 0}
     training_defaults: ClassVar[Mapping[str, Any]] = {
         # Many latents under heavy noise let CMA-ES settle in fewer poor optima than a tight fit does.
         "latent_size": 64,
@@ -41,9 +44,15 @@ class GratingRecipe(DatasetRecipe):
     designs_per_condition: PositiveInt = 6
     random_starts: PositiveInt = 5  # at each condition, and four times as many at a walk's first
 
-    wavelength_nm: Range[float] = (750, 1200)
-    angle_deg: Range[float] = (35, 78)
-    index: Range[float] = (3.45, 3.9)
+    wavelength_nm: Range[float] = USUAL_DATA["wavelength_nm"]
+    angle_deg: Range[float] = USUAL_DATA["angle_deg"]
+    index: Range[float] = USUAL_DATA["index"]
+    extinction: float = USUAL_DATA["extinction"]  # the material's k
+    thickness_nm: float = USUAL_DATA["thickness_nm"]
+    substrate: float = USUAL_DATA["substrate"]
+    cover: float = USUAL_DATA["cover"]
+    order: int = USUAL_DATA["order"]
+    polarisation: Literal["TM", "TE", "both"] = USUAL_DATA["polarisation"]  # both: their mean
     held_out: tuple[tuple[float, float], ...] = ()  # [wavelength_nm, angle_deg] pairs to keep clear of
     clearance_nm: NonNegativeFloat = 15
     clearance_deg: NonNegativeFloat = 2
@@ -62,7 +71,8 @@ class GratingRecipe(DatasetRecipe):
             if low > high:
                 raise InputError(f"{name} is a range, [low, high], not [{low:g}, {high:g}]")
         for corner in zip(self.wavelength_nm, self.angle_deg, self.index, strict=True):
-            self._problem(np.array(corner), self.orders)
+            for orders in self.orders, self.search_orders:
+                self._problem(np.array(corner), orders)
         if 2 * self.ridges[1] * self.min_feature_cells >= self.cells:
             raise InputError(
                 f"{self.ridges[1]} ridges and their gaps, with min_feature_cells = {self.min_feature_cells}, "
@@ -74,9 +84,8 @@ class GratingRecipe(DatasetRecipe):
     def batch_seconds(self) -> float:
         starts = self.conditions_per_batch * (2 * self.designs_per_condition + self.random_starts)
         coarse = self._problem(next(self._walk(np.random.default_rng(0))), self.search_orders)
-        return (
-            (starts + 3 * self.random_starts) * (_WIDTH_SOLVES + _POLISH_SOLVES) * 3 * coarse.cost().seconds
-        )
+        solves = (starts + 3 * self.random_starts) * (_WIDTH_SOLVES + _POLISH_SOLVES) * coarse.corners
+        return solves * 3 * coarse.cost().seconds
 
     def align(self, designs: Singles) -> Singles:
         return np.array([aligned(design) for design in designs])
@@ -102,8 +111,16 @@ class GratingRecipe(DatasetRecipe):
 
     def _problem(self, condition: Floats, orders: int) -> Metagrating:
         wavelength_nm, angle_deg, index = condition.tolist()
+        stack = {name: getattr(self, name) for name in USUAL_STACK}
+        if self.polarisation == "both":
+            stack |= {"polarisation": "TM", "polarisations": ("TM", "TE"), "optimise_for": "mean"}
         return Metagrating(
-            wavelength_nm=wavelength_nm, angle_deg=angle_deg, material=index, cells=self.cells, orders=orders
+            wavelength_nm=wavelength_nm,
+            angle_deg=angle_deg,
+            material=(index, self.extinction),
+            cells=self.cells,
+            orders=orders,
+            **stack,
         )
 
     def _walk(self, random: np.random.Generator) -> Iterator[Floats]:

@@ -64,16 +64,19 @@ def _matrix_gradients(layer: Layer, slicing: Slicing, sources: Matrix) -> Matrix
 def _series_gradient(layer: Layer, basis: Basis, by_stiffness: Matrix, by_mass: Matrix) -> Complexes:
     """The transpose of the assembly."""
     size, eps, kx = len(basis.kx), basis.permittivity, basis.kx
-    for i in range(size):
-        for j in range(size):
-            by_stiffness[i, j] *= kx[i] * kx[j]
-    multiply(layer.scratch, by_stiffness, layer.inverse_permittivity)
-    multiply(by_stiffness, layer.scratch, layer.inverse_permittivity)
+    if not basis.is_te:
+        for i in range(size):
+            for j in range(size):
+                by_stiffness[i, j] *= kx[i] * kx[j]
+        multiply(layer.scratch, by_stiffness, layer.inverse_permittivity)
+        multiply(by_stiffness, layer.scratch, layer.inverse_permittivity)
     by_toeplitz, by_hankel = np.zeros(2 * size - 1), np.zeros(2 * size - 1)
     for i in range(size):
         by_cosines, by_sines = by_toeplitz[size - 1 - i :], by_hankel[i:]
         for j in range(size):
             direct, mirrored = ((1 / eps - 1) * by_mass[i, j]).real, ((1 - eps) * by_stiffness[i, j]).real
+            if basis.is_te:  # the fill enters the stiffness alone, and unmirrored
+                direct, mirrored = mirrored, 0.0
             by_cosines[j] += direct + mirrored
             by_sines[j] += direct - mirrored
     by_series = np.empty(size, np.complex128)

@@ -24,7 +24,7 @@ class Expansion(NamedTuple):
     modes: Complexes
     amplitudes: Complexes  # (even modes then odd modes, forward field then adjoint)
     outgoing: Complexes  # (face, order), without the incident wave
-    inverse: Complexes  # of the permittivity's matrix
+    inverse: Complexes | Floats  # of the permittivity's matrix; TM only
 
     def inside(self, z: Floats, depth: float) -> Complexes:
         """The forward field's (z, order) coefficients, with z from the mid-plane towards the cover."""
@@ -41,14 +41,17 @@ def _harmonics(size: int) -> tuple[Integers, Integers]:
 
 def expand(basis: Basis, series: Complexes) -> Expansion:
     """The field as a sum of the layer's modes. Failure raises LinAlgError."""
-    kx, depth, eps, admittance, _, drive = basis
+    kx, depth, eps, admittance, _, drive, is_te = basis
     size = len(kx)
     identity, (difference, total) = np.eye(size), _harmonics(size)
     fill = series.real[abs(difference)] - np.sign(total) * series.imag[abs(total)]
 
-    inverse = np.linalg.inv(identity + (eps - 1) * fill)
-    mass = identity + (1 / eps - 1) * fill
-    stiffness = np.outer(kx, kx) * inverse[::-1, ::-1] - identity
+    if is_te:
+        inverse, mass, stiffness = identity, identity, np.diag(kx**2 - 1) - (eps - 1) * fill
+    else:
+        inverse = np.linalg.inv(identity + (eps - 1) * fill)
+        mass = identity + (1 / eps - 1) * fill
+        stiffness = np.outer(kx, kx) * inverse[::-1, ::-1] - identity
     if eps.imag or eps.real < 0:
         q_squared, modes = np.linalg.eig(np.linalg.solve(mass, stiffness))
     else:
@@ -72,7 +75,7 @@ def expand(basis: Basis, series: Complexes) -> Expansion:
 
 def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
     """The efficiency, and its gradient by the series or an empty array. Failure raises LinAlgError."""
-    kx, depth, eps, _, _, drive = basis
+    kx, depth, eps, _, _, drive, is_te = basis
     size = len(kx)
     q_squared, q, modes, amplitudes, outgoing, inverse = expand(basis, series)
     amplitude = drive[1] @ outgoing[1]
@@ -86,10 +89,11 @@ def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, 
     weights = np.tile(weights, 2)[:, None] * (-amplitude.conjugate() * depth)
     evens, odds = amplitudes.T.reshape(2, 2, 1, size).swapaxes(0, 1)
     values = np.concatenate([evens * cosh, odds * sinh], axis=1) @ modes.T
-    slopes = np.concatenate([evens * q_squared * sinh, odds * cosh], axis=1) @ modes.T
-    electric = (values * kx)[..., ::-1] @ inverse
-    by_fill = (1 / eps - 1) * (weights * slopes[1]).T @ slopes[0]
-    by_fill = (by_fill - (eps - 1) * (weights * electric[1]).T @ electric[0]).real
+    electric = values if is_te else (values * kx)[..., ::-1] @ inverse
+    by_fill = (-(eps - 1) * (weights * electric[1]).T @ electric[0]).real
+    if not is_te:
+        slopes = np.concatenate([evens * q_squared * sinh, odds * cosh], axis=1) @ modes.T
+        by_fill += ((1 / eps - 1) * (weights * slopes[1]).T @ slopes[0]).real
     difference, total = _harmonics(size)
     by_real = np.bincount(abs(difference).ravel(), by_fill.ravel())
     by_imaginary = np.bincount(abs(total).ravel(), (-np.sign(total) * by_fill).ravel())

@@ -1,11 +1,14 @@
 """A binary grating as ridges and gaps, measured around the period.
 
-`widths` alternate ridge, gap, ridge, gap and so on, as fractions of the period.
+`widths` alternate ridge, gap, ridge, gap and so on, as fractions of the period. `ridges` are rows of
+[start, end] in the same unit.
 """
 
 import numpy as np
 
 from notes_hpc.arrays import Floats, Integers, Singles
+
+_TOUCHING = 1e-12  # of the period: ridges that only rounding keeps apart are one
 
 
 def runs(design: Floats | Singles) -> tuple[Integers, Integers]:
@@ -32,6 +35,27 @@ def design_of(widths: Floats, cells: int) -> Floats:
     """The binary design whose edges are the cell boundaries nearest to those of `widths`."""
     features: Integers = np.searchsorted(widths.cumsum(), (np.arange(cells) + 0.5) / cells)
     return np.where(features % 2, 0.0, 1.0)
+
+
+def ridges_of(design: Floats) -> Floats:
+    """A ridge that crosses the period's end is one row, which ends beyond 1."""
+    starts, lengths = (values[::2] for values in runs(design))
+    if not len(starts) and design[0] > 0.5:
+        return np.array([[0.0, 1.0]])
+    return np.stack([starts, starts + lengths], axis=1) / len(design)
+
+
+def widths_of(ridges: Floats) -> Floats:
+    """Of ridges in any order, which may overlap or wrap. A uniform layer has one width, and one of zero."""
+    ridges = ridges[ridges[:, 1] > ridges[:, 0]]
+    if not len(ridges):
+        return np.array([0.0, 1.0])
+    ridges = ridges - np.floor(ridges[:, :1])
+    starts, ends = ridges[np.argsort(ridges[:, 0])].T
+    reach = np.maximum.accumulate(np.maximum(ends, ends.max() - 1))
+    gaps = np.stack([reach, np.append(starts[1:], starts[0] + 1)], axis=1)
+    edges = gaps[gaps[:, 1] - gaps[:, 0] > _TOUCHING].ravel()
+    return np.diff(edges, prepend=edges[-1] - 1) if len(edges) else np.array([1.0, 0.0])
 
 
 def blurred(values: Floats, spread_periods: float) -> Floats:

@@ -29,7 +29,7 @@ from notes_hpc.problems.metagrating.slicing import Slicing
 class Layer(NamedTuple):
     mass: Matrix
     stiffness: Matrix
-    inverse_permittivity: Matrix  # of the mirrored fill, since d/dx turns cas(mx) into cas(-mx)
+    inverse_permittivity: Matrix  # TM only; of the mirrored fill, since d/dx turns cas(mx) into cas(-mx)
     odd: Matrix  # of one slice
     whole_odd: Matrix  # of the whole layer
     scratch: Matrix
@@ -50,6 +50,16 @@ def _assemble(layer: Layer, basis: Basis, series: Complexes) -> None:
     # The padding is extra modes with q = 1 that couple to nothing.
     mass, stiffness, inverse = layer.mass, layer.stiffness, layer.inverse_permittivity
     mass.fill(0)
+    stiffness.fill(0)
+    if basis.is_te:
+        for i in range(size):
+            cosines, sines = toeplitz[size - 1 - i :], hankel[i:]
+            for j in range(size):
+                stiffness[i, j] = (1 - eps) * (cosines[j] + sines[j])
+        for i in range(len(mass)):
+            mass[i, i] = 1
+            stiffness[i, i] += kx[i] ** 2 - 1 if i < size else 1
+        return
     inverse.fill(0)
     for i in range(size):
         cosines, sines = toeplitz[size - 1 - i :], hankel[i:]
@@ -61,7 +71,6 @@ def _assemble(layer: Layer, basis: Basis, series: Complexes) -> None:
         inverse[i, i] += 1
     invert(inverse, 1.0, inverse, 0.0, inverse)
     mirror(inverse)
-    stiffness.fill(0)
     for i in range(size):
         for j in range(size):
             stiffness[i, j] = kx[i] * kx[j] * inverse[i, j]

@@ -1,6 +1,6 @@
 """The Fourier modal solver: a grating's efficiency, and its gradient, from the series of its fill.
 
-The fill f(x), x in [0, 1), is 1 in the material and 0 in air. Its `series` holds the integral of
+The fill f(x), x in [0, 1), is 1 in the material and 0 in a gap. Its `series` holds the integral of
 f(x) exp(-2 pi i k x) for k = 0..2 orders. Both eps and 1/eps are linear in f, so a grey cell stands
 for ridges much finer than a cell, and not for a uniform medium of some index in between.
 """
@@ -20,22 +20,26 @@ from notes_hpc.problems.metagrating.stack import Stack
 _thread_pools = cache(ThreadpoolController)
 
 
-@lru_cache(maxsize=64)
-def _first_cell(cells: int, terms: int) -> Complexes:
-    frequency = np.arange(terms) / cells
-    return np.asarray(np.sinc(frequency) * np.exp(-1j * np.pi * frequency) / cells)
+type Strip = tuple[float, float]  # the start and the width, in cells, of the part that a cell's value fills
 
 
-def cell_series(design: Floats, orders: int) -> Complexes:
+@lru_cache(maxsize=256)
+def _first_cell(cells: int, terms: int, strip: Strip) -> Complexes:
+    frequency, (start, width) = np.arange(terms) / cells, strip
+    phase = np.exp(-1j * np.pi * frequency * (2 * start + width))
+    return np.asarray(width * np.sinc(frequency * width) * phase / cells)
+
+
+def cell_series(design: Floats, orders: int, strip: Strip = (0, 1)) -> Complexes:
     """The exact series of a fill that is constant in each of any number of equal cells."""
     terms = 2 * orders + 1
-    return np.fft.fft(design).take(np.arange(terms), mode="wrap") * _first_cell(len(design), terms)
+    return np.fft.fft(design).take(np.arange(terms), mode="wrap") * _first_cell(len(design), terms, strip)
 
 
-def cell_gradient(by_series: Complexes, cells: int) -> Floats:
+def cell_gradient(by_series: Complexes, cells: int, strip: Strip = (0, 1)) -> Floats:
     """Carry a gradient back through `cell_series`."""
     terms, folded = len(by_series), np.zeros(cells, complex)
-    np.add.at(folded, np.arange(terms) % cells, by_series.conj() * _first_cell(cells, terms))
+    np.add.at(folded, np.arange(terms) % cells, by_series.conj() * _first_cell(cells, terms, strip))
     return np.fft.fft(folded).real
 
 

@@ -1,4 +1,4 @@
-"""The magnetic field in and around a grating, and its picture."""
+"""The field along the ridges, in and around a grating, and its picture."""
 
 from typing import TYPE_CHECKING
 
@@ -17,21 +17,22 @@ _PERIODS_DRAWN = 2
 _PIXELS = 140, 300
 
 
-def magnetic_field(stack: Stack, design: Floats, x_nm: Floats, z_nm: Floats) -> Complexes:
-    """H_y at each (z, x), for an incident wave that is 1 at z = 0, where the substrate meets the layer."""
+def field_along_ridges(stack: Stack, design: Floats, x_nm: Floats, z_nm: Floats) -> Complexes:
+    """H_y (TM) or E_y (TE) at each (z, x), for an incident wave that is 1 at z = 0, atop the substrate."""
     basis = basis_of(stack)
     expansion = eigenmodes.expand(basis, cell_series(design, stack.orders))
-    z = 2 * np.pi * z_nm / stack.wavelength_nm
+    per_nm, substrate = basis.depth / stack.thickness_nm, stack.substrate_index / stack.cover_index
+    z = per_nm * z_nm
     below, above = z < 0, z > basis.depth
     within = ~(below | above)
-    decay = basis.admittance * np.array([[stack.substrate_index], [stack.cover_index]]) ** 2
+    decay = basis.admittance * np.array([[1.0 if basis.is_te else substrate], [1.0]]) ** 2
 
     orders = np.empty((len(z), len(basis.kx)), complex)
     orders[within] = expansion.inside(z[within] - basis.depth / 2, basis.depth)
     orders[above] = expansion.outgoing[1] * np.exp(np.outer(basis.depth - z[above], decay[1]))
     orders[below] = expansion.outgoing[0] * np.exp(np.outer(z[below], decay[0]))
-    orders[below, stack.orders] += np.exp(1j * stack.substrate_index * z[below])
-    phases = np.outer(basis.kx, 2 * np.pi * x_nm / stack.wavelength_nm)
+    orders[below, stack.orders] += np.exp(1j * substrate * z[below])
+    phases = np.outer(basis.kx, per_nm * x_nm)
     return np.asarray(orders @ (np.cos(phases) + np.sin(phases)))
 
 
@@ -44,7 +45,7 @@ def draw(axes: "Axes", stack: Stack, design: Floats) -> bool:
         for low, high, pixels in zip((bottom_nm, 0), (top_nm, width_nm), _PIXELS, strict=True)
     )
     try:
-        field = magnetic_field(stack, design, x_nm, z_nm).real
+        field = field_along_ridges(stack, design, x_nm, z_nm).real
     except np.linalg.LinAlgError:
         return False
     # The field inside the ridges is several times the beam's, and would wash it out.
@@ -56,5 +57,6 @@ def draw(axes: "Axes", stack: Stack, design: Floats) -> bool:
     axes.axhline(0, color="black", linewidth=0.4)
     axes.set(xticks=[], yticks=[])
     bar = axes.inset_axes((1.02, 0, 0.03, 1))
-    axes.figure.colorbar(image, cax=bar, label="Re Hy / incident", ticks=[-2, 0, 2], extend="both")
+    label = f"Re {'Ey' if stack.polarisation == 'TE' else 'Hy'} / incident"
+    axes.figure.colorbar(image, cax=bar, label=label, ticks=[-2, 0, 2], extend="both")
     return True

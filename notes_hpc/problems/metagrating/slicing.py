@@ -33,7 +33,7 @@ def slicing_of(stack: Stack) -> Slicing | None:
     if basis.permittivity.real <= 0:
         return None
     # Bounds on |q| depth for any fill in [0, 1]. Absorption turns q by at most the index's own phase.
-    index = abs(stack.index)
+    index = abs(stack.index) / stack.cover_index
     fastest = max(index, 1) * basis.depth
     steepest = max(index, 1 / index) * basis.kx[-1] * basis.depth / math.cos(cmath.phase(stack.index))
 

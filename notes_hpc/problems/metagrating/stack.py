@@ -1,10 +1,12 @@
 """Everything but the pattern that one grating solve depends on."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+type Polarisation = Literal["TM", "TE"]  # H along the ridges, or E
 
 
 class Stack(NamedTuple):
-    """A patterned layer of `index` and air, lit at normal incidence from the substrate by a TM wave.
+    """Ridges of `index` with the cover between them, lit at normal incidence from the substrate.
 
     A positive `target_order` leaves into the cover towards increasing x.
     """
@@ -17,3 +19,4 @@ class Stack(NamedTuple):
     cover_index: float
     target_order: int
     orders: int  # the field keeps Fourier orders -orders..orders
+    polarisation: Polarisation = "TM"

@@ -1,31 +1,28 @@
-from functools import partial
-
 import numpy as np
 import pytest
 
 from notes_hpc import InputError, Metagrating
-from notes_hpc.problems.metagrating import modal, ridges, spaces
+from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, narrowest_cells
 
 PROBLEM = Metagrating(wavelength_nm=950, angle_deg=55, material=3.6, cells=100, orders=12)
-SOLVE = partial(modal.efficiency_and_gradient, PROBLEM.stack)
+BY_WIDTHS = PROBLEM.space("widths").with_gradient
 WIDTHS = np.array([0.3, 0.1, 0.08, 0.22, 0.13, 0.17])
 TINY = {"conditions_per_batch": 3, "designs_per_condition": 3, "random_starts": 2, "search_orders": 10}
 
 
 def test_widths_give_the_efficiency_of_their_cells_and_its_gradient():
-    efficiency, by_width = spaces.efficiency_by_widths(SOLVE, WIDTHS, 12)
+    efficiency, by_width = BY_WIDTHS(WIDTHS)
     assert efficiency == pytest.approx(PROBLEM.evaluate([design_of(WIDTHS, 100)])[0], abs=1e-10)
     step = 1e-6 * np.array([1, -2, 3, 1, -4, 1])
-    above, below = (spaces.efficiency_by_widths(SOLVE, WIDTHS + sign * step, 12)[0] for sign in (1, -1))
+    above, below = (BY_WIDTHS(WIDTHS + sign * step)[0] for sign in (1, -1))
     assert by_width @ step == pytest.approx((above - below) / 2, rel=1e-4)
 
 
 def test_optimised_widths_are_better_and_keep_their_bounds():
-    by_widths = partial(spaces.efficiency_by_widths, SOLVE, orders=12)
-    widths, efficiency = ridges.optimise_widths(by_widths, WIDTHS, min_width=0.07, solves=60)
-    assert efficiency == pytest.approx(spaces.efficiency_by_widths(SOLVE, widths, 12)[0])
-    assert efficiency > spaces.efficiency_by_widths(SOLVE, WIDTHS, 12)[0] + 0.1
+    widths, efficiency = ridges.optimise_widths(BY_WIDTHS, WIDTHS, min_width=0.07, solves=60)
+    assert efficiency == pytest.approx(BY_WIDTHS(widths)[0])
+    assert efficiency > BY_WIDTHS(WIDTHS)[0] + 0.1
     assert widths.sum() == pytest.approx(1) and widths.min() >= 0.07
 
 
@@ -72,8 +69,8 @@ def test_conditions_keep_clear_of_those_held_out():
     assert np.all((abs(conditions["wavelength_nm"] - 900) > 15) | (abs(conditions["angle_deg"] - 60) > 2))
 
 
-def test_the_recipe_does_not_depend_on_the_jobs_condition():
-    other = Metagrating(wavelength_nm=600, angle_deg=40, material="silicon", cells=64)
+def test_conditions_in_the_usual_ranges_share_a_recipe():
+    other = Metagrating(wavelength_nm=800, angle_deg=40, material="silicon", cells=64)
     assert other.dataset_recipe({}).identity() == PROBLEM.dataset_recipe({}).identity()
 
 

@@ -13,6 +13,7 @@ from notes_hpc.problems.metagrating.stack import Stack
 USUAL = Stack(1000.0, 1200.0, 325.0, 3.6, 1.45, 1.0, target_order=1, orders=20)
 GRAZING = USUAL._replace(period_nm=3000.0)  # order 3 leaves exactly along the surface
 METAL = 0.2 + 4j
+either_polarisation = pytest.mark.parametrize("polarisation", ["TM", "TE"])
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -72,7 +73,7 @@ def test_agrees_with_meent_on_random_patterns_and_conditions(seed, absorption):
     rng = np.random.default_rng(seed)
     wavelength_nm, index = rng.uniform(500, 1600), complex(rng.uniform(1.4, 4.2), absorption)
     stack = USUAL._replace(wavelength_nm=wavelength_nm, index=index, orders=int(rng.integers(8, 45)))
-    stack = at_angle(rng.uniform(25, 85), stack)
+    stack = at_angle(rng.uniform(25, 85), stack._replace(polarisation="TE" if seed % 4 == 1 else "TM"))
     cells = int(rng.choice([7, 64, 101, 256, 473]))
     design = ridges(seed, cells) if seed % 3 else rng.integers(0, 2, cells).astype(float)
     expected, total_power = meent_solver.solve(stack, design)
@@ -99,19 +100,27 @@ def test_agrees_with_meent_on_random_patterns_and_conditions(seed, absorption):
     ],
     ids=str,
 )
-def test_agrees_with_meent_on_unusual_stacks(change):
-    stack, design = USUAL._replace(**change), ridges(1)
+@either_polarisation
+def test_agrees_with_meent_on_unusual_stacks(change, polarisation):
+    stack, design = USUAL._replace(**change, polarisation=polarisation), ridges(1)
     assert efficiency(stack, design) == pytest.approx(by_meent(stack, design), abs=1e-9)
 
 
 @pytest.mark.parametrize("index", [3.7, 3.7 + 0.01j])
-def test_doubling_answers_ordinary_designs_itself_and_as_the_eigenmodes_do(index):
+@either_polarisation
+def test_doubling_answers_ordinary_designs_itself_and_as_the_eigenmodes_do(index, polarisation):
+    declined = 0
     for seed in range(20):
-        stack, design = at_angle(10 + 4 * seed + 1, USUAL._replace(index=index)), ridges(seed)
+        stack = at_angle(10 + 4 * seed + 1, USUAL._replace(index=index, polarisation=polarisation))
+        design = ridges(seed)
         value, gradient = by_doubling(stack, design, with_gradient=True)
+        if math.isnan(value):  # near a pole
+            declined += 1
+            continue
         expected = eigenmodes.solve(basis_of(stack), modal.cell_series(design, stack.orders), True)
         assert value == pytest.approx(expected[0], abs=1e-11)
         np.testing.assert_allclose(gradient, expected[1], atol=1e-7)
+    assert declined <= 1
 
 
 @pytest.mark.parametrize("half_waves", [1, 2, 3, 4])
@@ -138,6 +147,7 @@ def test_doubling_declines_at_a_pole():
         GRAZING._replace(index=3.6 + 0.1j),
         at_angle(30),
         at_angle(89.99),
+        GRAZING._replace(polarisation="TE"),
     ],
 )
 def test_an_order_at_or_near_grazing(stack):
@@ -165,10 +175,11 @@ def test_small_angles(angle_deg):
         GRAZING._replace(substrate_index=1.0),
         GRAZING._replace(index=3.0),  # order 9 grazes inside the material
         at_pole(np.ones(4), 2),
+        GRAZING._replace(polarisation="TE", cover_index=1.5),
     ],
 )
 def test_a_uniform_layer_is_a_thin_film(stack, fill):
-    design, index = np.full(64, fill), stack.index if fill else 1.0
+    design, index = np.full(64, fill), stack.index if fill else stack.cover_index
     below, above = stack.substrate_index, stack.cover_index
     phase = 2 * np.pi * index * stack.thickness_nm / stack.wavelength_nm
     airy = (below + above) * np.cos(phase) - 1j * (index + below * above / index) * np.sin(phase)
@@ -181,8 +192,11 @@ def test_a_uniform_layer_is_a_thin_film(stack, fill):
 
 @pytest.mark.parametrize("index", [3.6, 3.6 + 0.2j, METAL])
 @pytest.mark.parametrize(("cells", "orders"), [(256, 40), (33, 16), (9, 5)])
-def test_gradient(index, cells, orders):
-    stack = USUAL._replace(index=index, orders=orders)
+@pytest.mark.parametrize(
+    "change", [{}, {"polarisation": "TE", "cover_index": 1.33, "thickness_nm": 90.0}], ids=str
+)
+def test_gradient(index, cells, orders, change):
+    stack = USUAL._replace(index=index, orders=orders, **change)
     assert_gradient_matches_differences(stack, ridges(3, cells), step=1e-6)
     assert_gradient_matches_differences(stack, np.random.default_rng(3).random(cells), step=1e-6)
 

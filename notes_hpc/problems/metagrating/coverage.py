@@ -1,0 +1,144 @@
+"""Whether training data cover a grating's conditions, and the ranges of data that would.
+
+Maxwell's equations have no scale, so only ratios count: indices over the cover's, and the thickness over the
+wavelength in the cover. The shipped decoder's ranges are one cell of a lattice in those ratios.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from notes_hpc.problems.metagrating.specification import (
+    USUAL_STACK,
+    WAVELENGTH_RANGE_NM,
+    GratingSpecification,
+)
+
+USUAL_DATA: Mapping[str, Any] = {
+    "wavelength_nm": (750, 1200),
+    "angle_deg": (35, 78),
+    "index": (3.45, 3.9),
+    "extinction": 0.0,
+    **USUAL_STACK,
+}
+
+_ANGLE_EDGES_DEG = (1, 2.5, 5, 10, 20, 35, 78, 89.99)
+_SUBSTRATE_SLACK = 1.1
+_SUBSTRATE_STEP = _SUBSTRATE_SLACK**2
+_FAINT_EXTINCTION = 0.05  # silicon's is 0.008 at 750 nm
+_ROUNDING = 1e-3  # ranges are written to four digits
+_KEYS_WITH_UNITS = {"wavelength_nm", "held_out", "thickness_nm", "index", "extinction", "substrate", "cover"}
+
+
+def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) -> str:
+    if not {"wavelength_nm", "angle_deg", "index"} <= recipe.keys():
+        return ""  # its designs were optimised at no stated condition
+    data, index = {**USUAL_DATA, **recipe}, problem.stack.index
+    causes = [
+        f"{name} is {here}, not {data[name]}"
+        for name, here in (("polarisation", _polarisation(problem)), ("order", problem.order))
+        if here != data[name]
+    ]
+    # The data's ranges, scaled to this problem's cover and thickness.
+    index_scale = problem.cover / data["cover"]
+    length_scale = index_scale * problem.thickness_nm / data["thickness_nm"]
+    slack = max(_FAINT_EXTINCTION * problem.cover, index_scale * data["extinction"] / 2)
+    ranges = {
+        "wavelength_nm": (problem.wavelength_nm, length_scale * np.array(data["wavelength_nm"])),
+        "angle_deg": (abs(problem.exit_angle_deg), np.array(data["angle_deg"])),
+        "the material's n": (index.real, index_scale * np.array(data["index"])),
+        "the material's k": (index.imag, index_scale * data["extinction"] + np.array([-slack, slack])),
+        "substrate": (
+            problem.substrate,
+            index_scale * data["substrate"] * np.array([1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK]),
+        ),
+    }
+    for name, (here, ends) in ranges.items():
+        low, high = max(0, ends.min()), ends.max()
+        if not _is_within(here, (low, high)):
+            scaled = " at this thickness and cover" * (name == "wavelength_nm" and length_scale != 1)
+            causes.append(f"{name} is {here:.4g}, outside {low:.4g} to {high:.4g}{scaled}")
+    return "; ".join(causes)
+
+
+def data_around(problem: GratingSpecification, table: Mapping[str, Any]) -> dict[str, Any]:
+    """A [dataset] table, with the keys that it leaves out taken from the problem's cell of the lattice."""
+    cell = _lattice_cell(problem)
+    if why_not_covered(problem, USUAL_DATA):
+        cell |= _effort(cell)
+    if _KEYS_WITH_UNITS & table.keys():  # what it says of lengths and indices is for the problem's own stack
+        length_scale = problem.thickness_nm * problem.cover / cell["thickness_nm"]
+        wavelengths_nm = np.multiply(cell["wavelength_nm"], length_scale)
+        cell |= {name: getattr(problem, name) for name in ("thickness_nm", "substrate", "cover")}
+        cell |= {name: _rounded(np.multiply(cell[name], problem.cover)) for name in ("index", "extinction")}
+        cell["wavelength_nm"] = _rounded(wavelengths_nm.clip(*WAVELENGTH_RANGE_NM))
+    return cell | dict(table)
+
+
+def _lattice_cell(problem: GratingSpecification) -> dict[str, Any]:
+    """In air and at the usual wavelengths, so that problems of any scale share it."""
+    index, substrate = problem.stack.index / problem.cover, problem.substrate / problem.cover
+    wavelength_nm = problem.wavelength_nm / problem.cover * USUAL_DATA["thickness_nm"] / problem.thickness_nm
+    thickness_nm = USUAL_DATA["thickness_nm"] / _factor_to_hold(wavelength_nm, USUAL_DATA["wavelength_nm"])
+    substrate_steps = round(math.log(substrate / USUAL_DATA["substrate"], _SUBSTRATE_STEP))
+    extinction = 0.0
+    if index.imag > _FAINT_EXTINCTION:
+        extinction = _FAINT_EXTINCTION * 2 ** max(1, round(math.log2(index.imag / _FAINT_EXTINCTION)))
+    return {
+        **USUAL_DATA,
+        "angle_deg": _angle_band(abs(problem.exit_angle_deg)),
+        "index": _rounded(np.multiply(USUAL_DATA["index"], _factor_to_hold(index.real, USUAL_DATA["index"]))),
+        "extinction": extinction,
+        "thickness_nm": _rounded(thickness_nm),
+        "substrate": _rounded(USUAL_DATA["substrate"] * _SUBSTRATE_STEP**substrate_steps),
+        "order": problem.order,
+        "polarisation": _polarisation(problem),
+    }
+
+
+def _polarisation(problem: GratingSpecification) -> str:
+    first, *others = {corner.stack.polarisation for corner in problem.objective.corners}
+    return "both" if others else first
+
+
+def _is_within(value: float, band: tuple[float, float]) -> bool:
+    return band[0] * (1 - _ROUNDING) <= value <= band[1] * (1 + _ROUNDING)
+
+
+def _factor_to_hold(value: float, usual: tuple[float, float]) -> float:
+    """What turns the usual band into the one that holds `value`, among bands that lie end to end."""
+    step = usual[1] / usual[0]
+    return 1.0 if _is_within(value, usual) else float(step ** math.floor(math.log(value / usual[0], step)))
+
+
+def _angle_band(angle_deg: float) -> tuple[float, float]:
+    if _is_within(angle_deg, USUAL_DATA["angle_deg"]):
+        return tuple(USUAL_DATA["angle_deg"])
+    upper = bisect.bisect(_ANGLE_EDGES_DEG, angle_deg, lo=1, hi=len(_ANGLE_EDGES_DEG) - 1)
+    return _ANGLE_EDGES_DEG[upper - 1], _ANGLE_EDGES_DEG[upper]
+
+
+def _rounded(values: Any) -> Any:
+    return np.vectorize(lambda value: float(f"{value:.4g}"))(values).tolist()
+
+
+def _effort(cell: Mapping[str, Any]) -> dict[str, Any]:
+    """Ridges and orders to suit the period, and as many designs as a CPU minute or two then allows."""
+    order, (least_index, largest_index), extinction = abs(cell["order"]), cell["index"], cell["extinction"]
+    longest, shortest = (order / math.sin(math.radians(deg)) for deg in cell["angle_deg"])  # in wavelengths
+    dearness, most_orders = (30, 20) if extinction >= least_index else (2.5, 45) if extinction else (1, 60)
+    # Twice the orders that propagate in the material: 15 for the usual data.
+    search_orders = max(15, min(most_orders, math.ceil(2.2 * largest_index * longest)), order + 5)
+    slowdown = dearness * (search_orders / 15) ** 2
+    conditions = 512 / slowdown / (2 if cell["polarisation"] == "both" else 1)
+    batches = max(4, min(32, round(conditions / 8)))
+    return {
+        "ridges": (min(20, round(2 * shortest)), min(40, max(8, round(4.5 * longest)))),
+        "search_orders": search_orders,
+        "orders": max(40, 3 * search_orders // 2),
+        "batches": batches,
+        "conditions_per_batch": max(1, round(conditions / batches)),
+    }

@@ -1,0 +1,75 @@
+"""A grating's objective: its efficiency at one corner, or the mean or the worst over several."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.problems.metagrating.geometry import ridges_of, widths_of
+from notes_hpc.problems.metagrating.stack import Stack
+
+if TYPE_CHECKING:
+    from notes_hpc.problems.metagrating.patterns import Pattern, Pullback
+
+
+class Corner(NamedTuple):
+    stack: Stack
+    bias_nm: float = 0.0  # every edge moves this far out of its ridge
+
+    @property
+    def bias(self) -> float:
+        return self.bias_nm / self.stack.period_nm
+
+    def by_meent(self, design: Floats) -> tuple[float, float]:
+        """A binary design's efficiency and total power, or NaN for both if meent fails."""
+        from notes_hpc.problems.metagrating import meent_solver
+
+        try:
+            if not self.bias or design.min() == design.max():
+                return meent_solver.solve(self.stack, design)
+            moved = ridges_of(design) + np.array([-self.bias, self.bias])
+            return meent_solver.solve_widths(self.stack, widths_of(moved))
+        except np.linalg.LinAlgError:
+            return math.nan, math.nan
+
+
+class Objective(NamedTuple):
+    """Its corners share a period and a truncation. It is NaN if the solve of any one fails."""
+
+    corners: tuple[Corner, ...]
+    takes_worst: bool = False
+
+    def at_orders(self, orders: int) -> Self:
+        corners = (Corner(stack._replace(orders=orders), bias_nm) for stack, bias_nm in self.corners)
+        return self._replace(corners=tuple(corners))
+
+    def combine(self, efficiencies: Sequence[float]) -> float:
+        return float(np.min(efficiencies)) if self.takes_worst else sum(efficiencies) / len(efficiencies)
+
+    def efficiencies(self, pattern: "Pattern", vector: Floats) -> list[float]:
+        from notes_hpc.problems.metagrating import modal
+
+        return [modal.efficiency(stack, series) for stack, series, _ in self._solves(pattern, vector)]
+
+    def value(self, pattern: "Pattern", vector: Floats) -> float:
+        return self.combine(self.efficiencies(pattern, vector))
+
+    def with_gradient(self, pattern: "Pattern", vector: Floats) -> tuple[float, Floats]:
+        """The worst case has the gradient of the corner that is worst."""
+        from notes_hpc.problems.metagrating import modal
+
+        solves = list(self._solves(pattern, vector))
+        solved = [modal.efficiency_and_gradient(stack, series) for stack, series, _ in solves]
+        efficiencies = [efficiency for efficiency, _ in solved]
+        counted = [int(np.argmin(efficiencies))] if self.takes_worst else range(len(solves))
+        first, *others = (solves[corner][2](solved[corner][1]) for corner in counted)
+        return self.combine(efficiencies), sum(others, first) / len(counted)
+
+    def _solves(self, pattern: "Pattern", vector: Floats) -> Iterator[tuple[Stack, Complexes, "Pullback"]]:
+        by_bias = {}
+        for corner in self.corners:
+            if corner.bias_nm not in by_bias:
+                by_bias[corner.bias_nm] = pattern(vector, corner.stack.orders, corner.bias)
+            yield corner.stack, *by_bias[corner.bias_nm]
