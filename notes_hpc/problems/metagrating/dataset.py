@@ -106,6 +106,8 @@ class GratingRecipe(DatasetRecipe):
             rows += [(designs[row], efficiencies[row], condition) for row in best]
         designs, efficiencies, conditions = map(np.array, zip(*rows, strict=True))
         named = dict(zip(("wavelength_nm", "angle_deg", "index"), conditions.T, strict=True))
+        if (self.thickness_nm, self.cover) != (USUAL_STACK["thickness_nm"], USUAL_STACK["cover"]):
+            named |= {name: np.full(len(rows), getattr(self, name)) for name in ("thickness_nm", "cover")}
         # A walk's designs descend from one another, so they are one family.
         return Samples(designs.astype(np.float32), efficiencies, np.zeros(len(rows), np.int64), named)
 

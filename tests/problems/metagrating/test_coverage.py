@@ -81,7 +81,8 @@ def test_a_tables_own_ranges_are_for_the_problems_thickness_and_cover():
     problem = grating(wavelength_nm=1550, thickness_nm=700, material=3.48, cover=1.33, polarisation="TE")
     small = {"conditions_per_batch": 1, "random_starts": 1, "search_orders": 6, "orders": 8}
     samples = problem.dataset_recipe({"wavelength_nm": [1500, 1600]} | small).generate(0)
-    nm, deg, index = (values[0] for values in samples.conditions.values())
+    nm, deg, index, *stack = (values[0] for values in samples.conditions.values())
+    assert stack == [700, 1.33]
     there = problem.model_copy(update={"wavelength_nm": nm, "angle_deg": deg, "material": index, "orders": 8})
     assert 1500 <= nm <= 1600 and index == pytest.approx(3.48, rel=0.13)
     assert there.evaluate(samples.designs).tolist() == samples.objectives.tolist()
