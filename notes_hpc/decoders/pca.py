@@ -19,7 +19,7 @@ class PrincipalComponents:
     explained_variance: Floats
 
     @classmethod
-    def fit(cls, designs: Singles, size: int) -> Self:
+    def fit(cls, designs: Singles, size: int, *, or_fewer: bool = False) -> Self:
         """The first `size` components of (count, cells) designs."""
         count, cells = designs.shape
         mean = designs.mean(axis=0, dtype=np.float64)
@@ -30,11 +30,12 @@ class PrincipalComponents:
         leading = [max(len(product) - size, 0), len(product) - 1]
         variances, vectors = scipy.linalg.eigh(product, subset_by_index=leading)
         rank = np.count_nonzero(variances > _SMALLEST_VARIANCE_SHARE * total)
-        if rank < size:
+        if rank < (1 if or_fewer else size):
             raise InputError(
                 f"latent_size = {size} needs more designs: the {count} in the training split span only "
                 f"{rank} directions. Enlarge the dataset or lower latent_size"
             )
+        variances, vectors = variances[-rank:], vectors[:, -rank:]
         components = vectors.T @ centred / np.sqrt(count) if count < cells else (vectors * variances**0.5).T
         # An eigenvector's sign is arbitrary: make its largest entry positive.
         components *= np.sign(np.take_along_axis(components, abs(components).argmax(axis=1)[:, None], axis=1))

@@ -22,11 +22,13 @@ def train(
     recipe: DatasetRecipe,
     settings: TrainingSettings,
     *,
+    may_shrink: bool = False,
     resume: NamedArrays | None = None,
     on_step: Callable[[int, Callable[[], NamedArrays]], None] = lambda steps_done, snapshot: None,
 ) -> Decoder:
     """Train a decoder. The same arguments give the same bytes, resumed or not.
 
+    With `may_shrink`, designs that span fewer directions than `latent_size` get as many latents as that.
     `on_step(steps_done, snapshot)` follows every step, and may raise. What `snapshot()` returns there
     can be passed back as `resume`.
     """
@@ -41,7 +43,8 @@ def train(
         targets = np.concatenate([originals, *recipe.variants(originals)], dtype=np.float32).reshape(
             -1, cells
         )
-        pca = PrincipalComponents.fit(targets, settings.latent_size)
+        pca = PrincipalComponents.fit(targets, settings.latent_size, or_fewer=may_shrink)
+        settings = settings.model_copy(update={"latent_size": len(pca.components)})
 
         frequencies = network.draw_frequencies(shape, settings, random, periodic=recipe.periodic)
         features = network.cell_features(shape, np.arange(cells), frequencies, periodic=recipe.periodic)

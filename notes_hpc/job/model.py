@@ -1,13 +1,18 @@
 """Where a run's decoder comes from: a file, or a recipe that the driver trains."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from notes_hpc.decoders.settings import TrainingSettings
-from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.problems.dataset import DatasetRecipe, Samples
 from notes_hpc.settings import digest
+
+if TYPE_CHECKING:
+    from notes_hpc.job.plan import Run
 
 
 @dataclass(frozen=True)
@@ -21,29 +26,86 @@ class ModelFile:
         return {"decoder.model": self.name, "decoder.digest": self.key}
 
 
-@dataclass(frozen=True)
-class Dataset:
-    generator: str  # the kind of problem, with the digest of its source if it is the user's
-    recipe: DatasetRecipe
+class Series(ABC):
+    """Designs in batches. Each batch is one task for a worker, and is stored as soon as it is made."""
 
-    @cached_property
-    def series(self) -> str:
-        """Datasets that differ only in their number of batches share those that they have in common."""
-        identity = self.recipe.identity() | {"batches": None}
-        return digest({"generator": self.generator, "revision": self.recipe.revision, "recipe": identity})
+    key: str
+    batches: int
 
-    @property
-    def key(self) -> str:
-        return f"{self.series}-{self.recipe.batches}"
+    @abstractmethod
+    def task(self, batch: int) -> Callable[[], Samples]: ...
+
+    @abstractmethod
+    def batch_seconds(self) -> float: ...
+
+    def chosen(self, batches: list[Samples]) -> list[Samples]:
+        """What of them to train on."""
+        return batches
 
     def batch_key(self, batch: int) -> str:
-        return f"{self.series}/{batch}"
+        return f"{self.key}/{batch}"
 
 
-@dataclass(frozen=True)
+class Generated(Series):
+    def __init__(self, kind_key: str, recipe: DatasetRecipe) -> None:
+        self._recipe, self.batches = recipe, recipe.batches
+        # Datasets that differ only in their number of batches share those that they have in common.
+        identity = recipe.identity() | {"batches": None}
+        self.key = digest({"generator": kind_key, "revision": recipe.revision, "recipe": identity})
+
+    def task(self, batch: int) -> Callable[[], Samples]:
+        return partial(self._recipe.generate, batch)
+
+    def batch_seconds(self) -> float:
+        return self._recipe.batch_seconds()
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Searches with one decoder, whose results join its data to train the next."""
+
+    number: int  # from 1
+    model: "ModelRecipe"
+    searches: list["Run"]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    key: str
+    recipe: DatasetRecipe  # it aligns and varies all the designs, whether or not it made any
+    series: tuple[Series, ...] = ()
+    round: Round | None = None
+    extras: dict[str, Any] = field(default_factory=dict)  # the keys of [dataset] that are not the recipe's
+
+    @property
+    def depth(self) -> int:
+        """The decoders that must be trained, one after another, before it can be made."""
+        return self.round.number if self.round else 0
+
+    @property
+    def first(self) -> "Dataset":
+        """As it was before any round."""
+        return self.round.model.dataset.first if self.round else self
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.recipe.is_placeholder and any(isinstance(series, Generated) for series in self.series)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.recipe.identity() | self.extras
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return self.recipe.labels("dataset") | {f"dataset.{key}": value for key, value in self.extras.items()}
+
+
+@dataclass(frozen=True, eq=False)
 class ModelRecipe:
     dataset: Dataset
     training: TrainingSettings
+    reason: str = ""  # why it is made, if the job did not ask for it
+    may_shrink: bool = False  # the job left latent_size to its default, so fewer will do for few designs
 
     @cached_property
     def key(self) -> str:
@@ -52,8 +114,16 @@ class ModelRecipe:
 
     @cached_property
     def labels(self) -> dict[str, Any]:
-        stages = self.dataset.recipe.labels("dataset") | self.training.labels("training")
-        return stages | {"decoder.digest": self.key}
+        return self.dataset.labels | self.training.labels("training") | {"decoder.digest": self.key}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Every run is sent to a worker with its model, but needs none of the designs behind it."""
+        return _Trained, (self.key, self.labels)
+
+
+class _Trained(NamedTuple):
+    key: str
+    labels: dict[str, Any]
 
 
 type Model = ModelFile | ModelRecipe

@@ -1,7 +1,10 @@
 """What the rest of the package may know about a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 type Metrics = dict[str, float | int | bool]
+
+NUMERICAL_FAILURES = (np.linalg.LinAlgError, ArithmeticError)  # they fail one solve, and not its run
 
 
 class Cost(NamedTuple):
@@ -65,6 +70,14 @@ class Problem(Settings, ABC):
     def evaluate(self, designs: ArrayLike) -> Floats:
         """The objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
 
+    def score(self, design: ArrayLike) -> float:
+        """One design's objective, or NaN."""
+        self.prepare()
+        with suppress(*NUMERICAL_FAILURES):
+            if math.isfinite(objective := float(self.evaluate(np.array([design], np.float64))[0])):
+                return objective
+        return math.nan
+
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """The objective of each projected design, and its gradient by the (batch, *shape) logits."""
         raise InputError(self.why_no_gradient())
@@ -103,11 +116,15 @@ class Problem(Settings, ABC):
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
         """The generator of training designs that a job's [dataset] table asks for."""
-        raise InputError(f"{type(self).__name__} cannot generate a dataset: name a model under [decoder]")
+        from notes_hpc.problems.generic import DescentRecipe, SmoothRecipe
+
+        return (SmoothRecipe if self.why_no_gradient() else DescentRecipe).of(self, **table)
 
     def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
         """Other generators, which [dataset] chooses by its key `recipe`."""
-        return {}
+        from notes_hpc.problems.generic import SmoothRecipe
+
+        return {"smooth": partial(SmoothRecipe.of, self)}
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
         """Empty if a decoder that records this [dataset] table was trained on conditions like these."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from notes_hpc.arrays import Floats, Integers, NamedArrays, Singles
+from notes_hpc.arrays import Booleans, Floats, Integers, NamedArrays, Singles
 from notes_hpc.settings import Settings
 
 _CONDITION_PREFIX = "condition_"
@@ -39,18 +39,39 @@ class Samples:
         }
         return cls(arrays["designs"], arrays["objectives"], arrays["families"], conditions)
 
+    def select(self, rows: slice | Booleans | list[int]) -> Self:
+        return self.from_arrays({name: values[rows] for name, values in self.arrays().items()})
+
     @classmethod
-    def join(cls, batches: Sequence[Self]) -> Self:
-        """The distinct designs of all batches, in order, with families numbered apart."""
-        parts = [batch.arrays() for batch in batches]
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        """On the first one's grid, with the conditions that all have, and with families numbered apart."""
+        shape = batches[0].designs.shape[1:]
+        parts = [batch.arrays() | {"designs": resampled(batch.designs, shape)} for batch in batches]
+        shared = [name for name in parts[0] if all(name in part for part in parts)]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in shared}
         sizes = [len(batch.designs) for batch in batches]
         families = np.stack([np.repeat(np.arange(len(batches)), sizes), joined["families"]], axis=1)
-        joined["families"] = np.unique(families, axis=0, return_inverse=True)[1]
+        return cls.from_arrays(joined | {"families": np.unique(families, axis=0, return_inverse=True)[1]})
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        """The distinct designs of all batches, in order."""
+        joined = cls.concatenate(batches)
         first_rows: dict[bytes, int] = {}
-        for row, design in enumerate(joined["designs"]):
+        for row, design in enumerate(joined.designs):
             first_rows.setdefault(design.tobytes(), row)
-        return cls.from_arrays({name: values[list(first_rows.values())] for name, values in joined.items()})
+        return joined.select(list(first_rows.values()))
+
+
+def resampled(designs: Singles, shape: tuple[int, ...]) -> Singles:
+    """(count, ...) designs, interpolated linearly to (count, *shape)."""
+    if designs.shape[1:] == shape:
+        return designs
+    from scipy.ndimage import zoom
+
+    factors = np.divide(shape, designs.shape[1:])
+    zoomed = [zoom(one, factors, order=1, mode="nearest", grid_mode=True) for one in designs]
+    return np.array(zoomed, np.float32).reshape(-1, *shape).clip(0, 1)
 
 
 class DatasetRecipe(Settings, ABC):
@@ -59,6 +80,7 @@ class DatasetRecipe(Settings, ABC):
     revision: ClassVar[int] = 1  # raise it when the designs change
     periodic: ClassVar[bool] = False  # whether a design wraps around along its axes
     training_defaults: ClassVar[Mapping[str, Any]] = {}  # what suits these designs, under [training]
+    is_placeholder: ClassVar[bool] = False  # nothing optimised these designs, so any others replace them
 
     seed: NonNegativeInt = 0
     batches: PositiveInt

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from notes_hpc.errors import InputError, require_extra
-from notes_hpc.job.plan import Run, recipes_of
+from notes_hpc.job.plan import recipes_of
 from notes_hpc.results.gather import gather
 from notes_hpc.results.reader import Results, open_results
 from notes_hpc.runtime import stages, stop
 from notes_hpc.runtime.choices import ExecutorName, Grain
-from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import Executor, one_thread
 from notes_hpc.runtime.forecast import forecast
 from notes_hpc.runtime.launch import Launch
-from notes_hpc.runtime.progress import say, showing
+from notes_hpc.runtime.progress import say
 from notes_hpc.runtime.work import Work, default_out
 
 type Stage = Literal["dataset", "model", "runs"]
@@ -58,11 +57,15 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
         recipes = recipes_of(runs if last_stage == "runs" else work.runs)
         if last_stage != "runs" and not recipes:
             raise InputError("the job makes no decoder: give it [dataset] or [training], and no [decoder]")
-        models = work.untrained(recipes) if last_stage != "dataset" else []
-        datasets = work.ungenerated(recipes if last_stage == "dataset" else models)
-        launch.check_ranks(runs, world)
-        launch.check(runs)
-        if models:
+        needs = (
+            work.needs(datasets=[one.dataset for one in recipes])
+            if last_stage == "dataset"
+            else work.needs(recipes)
+        )
+        searches = [*runs, *needs.searches]
+        launch.check_ranks(searches, world)
+        launch.check(searches)
+        if needs.models:
             require_extra("train", "torch")
 
         work.store.create()
@@ -70,28 +73,19 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
             work.freeze()
         if launch.retry_failed:
             work.forget_failures()
-        expected = forecast(work, runs, models, datasets)
-        parallel_seconds = expected.dataset_seconds + expected.search_seconds
-        executor = executor or stack.enter_context(launch.workers_without_mpi(runs, parallel_seconds))
+        expected = forecast(work, runs, needs)
+        for notice in expected.notices():
+            say(notice)
+        parallel_seconds = expected.dataset_seconds + expected.round_seconds + expected.search_seconds
+        executor = executor or stack.enter_context(launch.workers_without_mpi(searches, parallel_seconds))
         with work.present(executor.workers):
-            for dataset in datasets:
-                stages.make_dataset(work, dataset, executor)
-            for model in models:
-                stages.make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
+            stages.prepare(work, needs, executor, launch.grain)
             if last_stage != "runs":
                 return work
-            _search(work, runs, executor, launch.grain)
+            stages.search(work, runs, executor, launch.grain)
 
         stack.close()  # the workers need not wait for this
         if not work.unfinished(work.all_runs):  # of drivers that share a job, the last to end does it
             gather(work.store, stop.pause)
             work.store.tidy()
         return work
-
-
-def _search(work: Work, runs: list[Run], executor: Executor, grain: Grain) -> None:
-    say(f"{len(runs):,} of {len(work.runs):,} runs to do in {work.store.root}")
-    if runs:
-        with showing("runs", len(work.runs)) as progress:
-            progress.skip(len(work.runs) - len(runs))
-            Driver(work, executor, grain, progress).drive(runs)

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from notes_hpc.job.model import Dataset, ModelRecipe
+from notes_hpc.job.model import Dataset
 from notes_hpc.job.plan import Run, cases_of, recipes_of
 from notes_hpc.runtime.backlog import run_seconds
 from notes_hpc.runtime.resources import gigabytes, memory_bytes_per_rank
-from notes_hpc.runtime.work import Work
+from notes_hpc.runtime.work import Needs, Work
 
 _BYTES_PER_SOLVE = 250  # a latent of some 60 single-precision numbers, with its score and time
 _BYTES_PER_CELL = 16  # in the run's record and in results.zarr, uncompressed
@@ -16,12 +16,25 @@ _BYTES_PER_CELL = 16  # in the run's record and in results.zarr, uncompressed
 @dataclass(frozen=True)
 class Forecast:
     runs: list[Run]
-    models: list[ModelRecipe]
-    datasets: list[Dataset]
+    needs: Needs
     batches: int
     dataset_seconds: float
     training_seconds: float
+    round_seconds: float
     search_seconds: float
+
+    def notices(self) -> list[str]:
+        """What the job will spend without having asked for it in so many words."""
+        reasons = list(dict.fromkeys(model.reason for model in self.needs.models if model.reason))
+        if not reasons:
+            return []
+        others = f" (and {len(reasons) - 1:,} more such)" * (len(reasons) > 1)
+        minutes = (self.dataset_seconds + self.round_seconds + self.training_seconds) / 60
+        return [
+            f"no shipped decoder fits: {reasons[0]}{others}. The job first makes its own data and"
+            f" {len(self.needs.models):,} decoder{'s' * (len(self.needs.models) > 1)},"
+            f" in about {minutes:,.1f} CPU minutes. Name a model under [decoder] to use that instead"
+        ]
 
     def describe(self, work: Work, queued: int = 0) -> str:
         finished = work.store.keys("runs")
@@ -31,6 +44,7 @@ class Forecast:
         counts += f", {queued:,} queued" * bool(queued) + f", {failed:,} failed before" * bool(failed) + ")"
         stages = {
             "dataset": self.dataset_seconds,
+            "rounds' searches": self.round_seconds,
             "training": self.training_seconds,
             "search": self.search_seconds,
         }
@@ -40,33 +54,41 @@ class Forecast:
             for run in self.runs
         )
         memory_bytes = max(map(memory_bytes_per_rank, cases_of(self.runs)), default=0)
+        datasets, models, searches = self.needs
+        solves = sum(run.case.search.solves for run in searches)
+        rounds = f", {len(searches):,} searches for data ({solves:,} solves)" * bool(searches)
         lines = {
             "store": work.store.root,
             "runs": counts,
-            "to make first": f"{len(self.datasets)} datasets, {len(self.models)} decoders",
-            "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + f" ({hours})" * bool(self.models),
+            "to make first": f"{len(datasets)} datasets, {len(models)} decoders{rounds}",
+            "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + f" ({hours})" * bool(models),
             "memory": f"about {gigabytes(memory_bytes)} in each process",
             "disk": f"up to {disk_bytes / 1e6:,.1f} MB",
-            "files": f"about {len(self.runs) + self.batches + len(self.datasets) + len(self.models):,}",
+            "files": f"about {len(self.runs + searches) + self.batches + len(datasets) + len(models):,}",
         }
-        return "\n".join(f"{name + ':':<15}{value}" for name, value in lines.items())
+        return "\n".join([*self.notices(), *(f"{name + ':':<15}{value}" for name, value in lines.items())])
 
 
 def forecast_runs(work: Work, runs: list[Run]) -> Forecast:
     """For `runs` and whatever they still need."""
-    models = work.untrained(recipes_of(runs))
-    return forecast(work, runs, models, work.ungenerated(models))
+    return forecast(work, runs, work.needs(recipes_of(runs)))
 
 
-def forecast(work: Work, runs: list[Run], models: list[ModelRecipe], datasets: list[Dataset]) -> Forecast:
+def forecast(work: Work, runs: list[Run], needs: Needs) -> Forecast:
     costs = work.measured_costs()
-    batches = [len(work.missing_batches(dataset)) for dataset in datasets]
+    series = {one.key: one for dataset in sorted(needs.datasets, key=_batches) for one in dataset.series}
+    missing = {one: len(work.missing_batches(one)) for one in series.values()}
     return Forecast(
         runs,
-        models,
-        datasets,
-        sum(batches),
-        sum(count * dataset.recipe.batch_seconds() for count, dataset in zip(batches, datasets, strict=True)),
-        sum(model.training.forecast_seconds() for model in models),
+        needs,
+        sum(missing.values()),
+        sum(count * one.batch_seconds() for one, count in missing.items()),
+        sum(model.training.forecast_seconds() for model in needs.models),
+        sum(run_seconds(run.case, costs) for run in needs.searches),
         sum(run_seconds(run.case, costs) for run in runs),
     )
+
+
+def _batches(dataset: Dataset) -> int:
+    """Of datasets that share their first batches, the longest stands for all."""
+    return dataset.recipe.batches

@@ -1,74 +1,167 @@
-"""The stages ahead of a search: a dataset on the workers, then a decoder in the driver."""
+"""A job's stages: datasets on the workers, decoders in the driver, and searches."""
 
+import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from notes_hpc.arrays import NamedArrays
-from notes_hpc.errors import Interrupted
-from notes_hpc.job.model import Dataset, ModelRecipe
-from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.errors import Interrupted, RunError
+from notes_hpc.job import earlier_runs
+from notes_hpc.job.model import Dataset, ModelRecipe, Round, Series
+from notes_hpc.job.plan import Run
+from notes_hpc.problems.dataset import Samples
 from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
+from notes_hpc.runtime.choices import Grain
+from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import Executor
 from notes_hpc.runtime.one_run import Periodically
-from notes_hpc.runtime.progress import showing
+from notes_hpc.runtime.progress import say, showing
 from notes_hpc.runtime.scheduler import Scheduler
-from notes_hpc.runtime.work import Work
+from notes_hpc.runtime.work import Needs, Work, searches_for
 
 
-def _generate(recipe: DatasetRecipe, batch: int, communicator: object) -> tuple[Samples, float]:
-    start = time.process_time()
-    return recipe.generate(batch), time.process_time() - start
+def prepare(work: Work, needs: Needs, executor: Executor, grain: Grain) -> None:
+    """Round by round, so that the searches of all a sweep's conditions share the workers."""
+    depths = {dataset.depth for dataset in (*needs.datasets, *(model.dataset for model in needs.models))}
+    for depth in sorted(depths):
+        datasets = [dataset for dataset in needs.datasets if dataset.depth == depth]
+        if searches := searches_for(datasets):
+            _search_for_data(work.of_rounds(searches), depth, executor, grain)
+        for dataset in datasets:
+            _make_dataset(work, dataset, executor)
+        for model in needs.models:
+            if model.dataset.depth == depth:
+                _make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
 
 
-def make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
-    store, batches = work.store, range(dataset.recipe.batches)
+def search(work: Work, runs: list[Run], executor: Executor, grain: Grain, what: str = "runs") -> None:
+    say(f"{len(runs):,} of {len(work.runs):,} {what} to do in {work.store.root}")
+    if runs:
+        with showing(what, len(work.runs)) as progress:
+            progress.skip(len(work.runs) - len(runs))
+            Driver(work, executor, grain, progress).drive(runs)
 
+
+def _search_for_data(rounds: Work, number: int, executor: Executor, grain: Grain) -> None:
+    rounds.store.create()
+    rounds.forget_failures()
+    search(rounds, rounds.unfinished(rounds.runs), executor, grain, f"searches of round {number}")
+    # Going on without them would put other data under the same id.
+    if failed := rounds.unfinished(rounds.runs, retry_failed=True):
+        raise RunError(
+            f"{len(failed):,} of the searches of round {number} failed, so its data are incomplete:"
+            " run the same command to repeat them"
+        )
+
+
+def _timed(make: Callable[[], Samples], communicator: object) -> tuple[Samples, float]:
+    start = _cpu_seconds()
+    return make(), _cpu_seconds() - start
+
+
+def _cpu_seconds() -> float:
+    """With those of any solver programs that this process has run."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def _make_batches(work: Work, series: Series, executor: Executor) -> None:
     def make_batch(batch: int) -> None:
-        [(samples, seconds)] = scheduler.gather([partial(_generate, dataset.recipe, batch)])
-        store.save("datasets", dataset.batch_key(batch), {"seconds": seconds}, samples.arrays())
+        [(samples, seconds)] = scheduler.gather([partial(_timed, series.task(batch))])
+        work.store.save("datasets", series.batch_key(batch), {"seconds": seconds}, samples.arrays())
         progress.advance()
 
-    with showing("dataset batches", len(batches)) as progress, store.in_turn(dataset.series, stop.pause):
-        missing = work.missing_batches(dataset)
-        progress.skip(len(batches) - len(missing))
+    with showing("dataset batches", series.batches) as progress, work.store.in_turn(series.key, stop.pause):
+        missing = work.missing_batches(series)
+        progress.skip(series.batches - len(missing))
         scheduler = Scheduler(executor, progress.tick)
         scheduler.run(partial(make_batch, batch) for batch in missing)
+
+
+def _make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
+    for series in dataset.series:
+        _make_batches(work, series, executor)
+    store = work.store
+    with store.in_turn(dataset.key, stop.pause):
         if not store.path("datasets", dataset.key).exists():
-            paths = [store.path("datasets", dataset.batch_key(batch)) for batch in batches]
-            samples = Samples.join([Samples.from_arrays(record.read_arrays(path)) for path in paths])
-            attributes = {
-                "settings": dataset.recipe.labels("dataset"),
-                "designs": len(samples.designs),
-                "seconds": sum(record.read_attributes(path)["seconds"] for path in paths),
-            }
+            parts, costs = _of_round(work, dataset.round) if dataset.round else _of_series(store, dataset)
+            samples = Samples.join(parts)
+            attributes = {"settings": dataset.labels, "designs": len(samples.designs), **costs}
             store.save("datasets", dataset.key, attributes, samples.arrays())
 
 
-def make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> None:
+def _read(store: Store, key: str) -> tuple[Samples, dict[str, Any]]:
+    path = store.path("datasets", key)
+    return Samples.from_arrays(record.read_arrays(path)), record.read_attributes(path)
+
+
+def _of_series(store: Store, dataset: Dataset) -> tuple[list[Samples], dict[str, Any]]:
+    parts, seconds = [], 0.0
+    for series in dataset.series:
+        stored = [_read(store, series.batch_key(batch)) for batch in range(series.batches)]
+        seconds += sum(attributes["seconds"] for _, attributes in stored)
+        chosen = series.chosen([samples for samples, _ in stored])
+        kept, read = sum(len(one.designs) for one in chosen), sum(len(one.designs) for one, _ in stored)
+        if kept < read:
+            say(f"the filter keeps {kept:,} of {read:,} imported designs")
+        parts += chosen
+    return parts, {"seconds": seconds}
+
+
+def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]:
+    """Its cost is all that led to it: the earlier data, the earlier decoder and the searches."""
+    store, rounds = work.store, work.of_rounds(round_.searches).store
+    earlier, costs = _read(store, round_.model.dataset.key)
+    outcomes = [earlier_runs.read_outcome(rounds, run.id) for run in round_.searches]
+    results = earlier_runs.as_samples(outcomes, earlier.designs.shape[1:])
+    rows = [record.read_attributes(rounds.path("runs", run.id))["row"] for run in round_.searches]
+    training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
+    return [results] if round_.model.dataset.is_placeholder else [earlier, results], {
+        "seconds": costs["seconds"] + (training_seconds or 0.0) + sum(row["seconds"] for row in rows),
+        "search_solves": costs.get("search_solves", 0) + sum(row["solves"] for row in rows),
+    }
+
+
+def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> None:
     from notes_hpc.decoders.training import train
 
     def on_step(steps: int, snapshot: Callable[[], NamedArrays]) -> None:
+        nonlocal checkpoints
         progress.skip(0 if progress.done else steps - 1)
         progress.advance()
         if stop.requested() or checkpoints.due():
             store.save(
                 "checkpoints", model.key, {"steps": steps, "seconds": time.process_time() - start}, snapshot()
             )
+            checkpoints = Periodically(checkpoint_seconds)  # or a slow disk would be written at every step
         if stop.requested():
             raise Interrupted
 
     with showing("training steps", model.training.steps) as progress, store.in_turn(model.key, stop.pause):
         if not store.model_path(model.key).exists():
             checkpoints = Periodically(checkpoint_seconds)
-            samples = Samples.from_arrays(record.read_arrays(store.path("datasets", model.dataset.key)))
+            samples, _ = _read(store, model.dataset.key)
             resume = store.load("checkpoints", model.key)
             earlier = record.read_attributes(store.path("checkpoints", model.key)) if resume else {}
             start = time.process_time() - earlier.get("seconds", 0.0)
-            decoder = train(samples, model.dataset.recipe, model.training, resume=resume, on_step=on_step)
-            content = decoder.to_bytes()
+            decoder = train(
+                samples,
+                model.dataset.recipe,
+                model.training,
+                may_shrink=model.may_shrink,
+                resume=resume,
+                on_step=on_step,
+            )
+            if (size := decoder.latent_size) < model.training.latent_size:
+                say(f"the designs span only {size} directions, so the decoder has {size} latents")
+            content = replace(
+                decoder, record=replace(decoder.record, recipe=model.dataset.identity)
+            ).to_bytes()
             ledger.save_training_seconds(store, content, time.process_time() - start)
             store.write(store.model_path(model.key), content)
             store.remove("checkpoints", model.key)

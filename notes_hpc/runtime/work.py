@@ -1,17 +1,19 @@
 """A planned job beside its store: what is already there, and what is still to do."""
 
+import copy
 import json
 import uuid
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from notes_hpc.errors import InputError
 from notes_hpc.job.file import load_job
-from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe
-from notes_hpc.job.plan import Run, plan_runs, stem_of
+from notes_hpc.job.imports import Imported
+from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe, Series
+from notes_hpc.job.plan import Run, plan_runs, recipes_of, stem_of
 from notes_hpc.results import record
 from notes_hpc.results.status import DRIVER_LOCK_PREFIX, SolveCosts
 from notes_hpc.results.store import Shelf, Store
@@ -25,6 +27,28 @@ def default_out(job_path: str | Path) -> Path:
     return Path("out", Path(job_path).stem)
 
 
+class Needs(NamedTuple):
+    """What has to be made ahead of some runs."""
+
+    datasets: list[Dataset]
+    models: list[ModelRecipe]
+    searches: list[Run]  # of the datasets' rounds
+
+
+def searches_for(datasets: Iterable[Dataset]) -> list[Run]:
+    return list({run.id: run for one in datasets if one.round for run in one.round.searches}.values())
+
+
+def _snapshots_of(runs: list[Run]) -> dict[str, bytes]:
+    imports = (series for model in recipes_of(runs) for series in model.dataset.first.series)
+    return {
+        name: content
+        for one in imports
+        if isinstance(one, Imported)
+        for name, content in one.snapshots.items()
+    }
+
+
 class Work:
     """Building one validates everything and writes nothing."""
 
@@ -33,7 +57,14 @@ class Work:
     ) -> None:
         self.job = load_job(job_path, overrides)
         self.all_runs = self.runs = plan_runs(self.job)
-        self.store = Store.inspect(out or default_out(job_path))
+        self._home = self.store = Store.inspect(out or default_out(job_path))
+        self._snapshots = _snapshots_of(self.all_runs)
+        for name in self._snapshots:
+            if self.job.find(name).resolve() == self.store.root.resolve():
+                raise InputError(
+                    f"[dataset] stores names {name}, this job's own store, so its data would change with"
+                    " every run: give it another --out, or use `rounds` to train on its own results"
+                )
 
     def take_share(self, index: int, count: int) -> None:
         """Keep every `count`th run. Drivers with the same job and the other indices take the rest."""
@@ -71,23 +102,48 @@ class Work:
         )
         return {run_id: others for run_id, others in kin if others}
 
-    def untrained(self, recipes: list[ModelRecipe]) -> list[ModelRecipe]:
-        return [recipe for recipe in recipes if not self.store.model_path(recipe.key).exists()]
+    def needs(self, models: Iterable[ModelRecipe] = (), datasets: Iterable[Dataset] = ()) -> Needs:
+        """Those that the store lacks, and whatever it lacks of the earlier rounds that lead to them."""
+        lacking_models: dict[str, ModelRecipe] = {}
+        lacking_datasets: dict[str, Dataset] = {}
 
-    def ungenerated(self, recipes: list[ModelRecipe]) -> list[Dataset]:
-        datasets = {recipe.dataset.key: recipe.dataset for recipe in recipes}
-        return [dataset for key, dataset in datasets.items() if not self.store.path("datasets", key).exists()]
+        def need_model(model: ModelRecipe) -> None:
+            if not self.store.model_path(model.key).exists():
+                need_dataset(model.dataset)
+                lacking_models.setdefault(model.key, model)
 
-    def missing_batches(self, dataset: Dataset) -> list[int]:
-        batches = range(dataset.recipe.batches)
+        def need_dataset(dataset: Dataset) -> None:
+            if dataset.key not in lacking_datasets and not self.store.path("datasets", dataset.key).exists():
+                lacking_datasets[dataset.key] = dataset
+                if dataset.round:
+                    need_dataset(dataset.round.model.dataset)
+                    need_model(dataset.round.model)
+
+        for dataset in datasets:
+            need_dataset(dataset)
+        for model in models:
+            need_model(model)
+        searches = searches_for(lacking_datasets.values())
+        unfinished = self.of_rounds(searches).unfinished(searches, retry_failed=True)
+        return Needs(list(lacking_datasets.values()), list(lacking_models.values()), unfinished)
+
+    def of_rounds(self, searches: list[Run]) -> "Work":
+        """Searches that make training data. They have a store of their own, apart from the job's results."""
+        work = copy.copy(self)
+        work.all_runs = work.runs = searches
+        work.store = Store(self._home.root / "rounds")
+        return work
+
+    def missing_batches(self, series: Series) -> list[int]:
+        batches = range(series.batches)
         return [
-            batch for batch in batches if not self.store.path("datasets", dataset.batch_key(batch)).exists()
+            batch for batch in batches if not self.store.path("datasets", series.batch_key(batch)).exists()
         ]
 
     def model_path(self, model: Model) -> Path:
         if isinstance(model, ModelFile):
-            return self.store.input_path(model.key, model.path.name)
-        return self.store.model_path(model.key)
+            return self._home.input_path(model.key, model.path.name)
+        return self._home.model_path(model.key)
 
     def measured_costs(self) -> SolveCosts:
         finished = self.store.keys("runs")
@@ -103,6 +159,9 @@ class Work:
     def _inputs(self) -> dict[str, tuple[Path, bytes]]:
         """Each input file's place in the store, and its contents."""
         contents = {name: (path, read_file(path, "input")) for name, path in self.job.inputs.items()}
+        contents |= {
+            name: (Path("results.safetensors"), content) for name, content in self._snapshots.items()
+        }
         return {
             name: (self.store.input_path(digest(content), path.name), content)
             for name, (path, content) in contents.items()

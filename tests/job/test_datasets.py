@@ -1,10 +1,22 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
+import scipy.io
+from harness import STAND_IN
 
-from notes_hpc import InputError, Metagrating, run
+from notes_hpc import InputError, MBBBeam, Metagrating, run
+from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
+from notes_hpc.problems.dataset import Samples
 from notes_hpc.problems.recipes import recipe_for
+from notes_hpc.results.record import read_arrays
+from notes_hpc.runtime.api import carry_out
+from notes_hpc.runtime.forecast import forecast_runs
+from notes_hpc.runtime.launch import Launch
+from notes_hpc.runtime.work import Work
 
 GRATING = {"wavelength_nm": 1100, "angle_deg": 60, "material": 3.5}
 
@@ -47,3 +59,160 @@ def test_one_sweep_mixes_trained_and_named_decoders_and_none(write_job, out):
     assert table["objective"].nunique() == 6
     assert table["dataset.recipe"].count() == 2
     assert table["decoder.model"].count() == 1
+
+
+OWN_DESIGNS = """
+[problem]
+kind = "metagrating"
+wavelength_nm = 1100
+angle_deg = 60
+material = 3.5
+cells = 32
+orders = 8
+[dataset]
+files = ["metanet.npz"]
+[search]
+method = "notes"
+solves = 20
+"""
+
+
+def made(job, out, overrides=None):
+    work = carry_out(lambda: Work(job, out, overrides), Launch(executor="serial"), "dataset")
+    [model] = recipes_of(work.runs)
+    return Samples.from_arrays(read_arrays(work.store.path("datasets", model.dataset.key)))
+
+
+def model_keys(job, overrides=None):
+    return [model.key for model in recipes_of(plan_runs(load_job(job, overrides)))]
+
+
+@pytest.fixture
+def metanet(tmp_path):
+    """Designs with labels that are wrong, and their true efficiencies."""
+    random = np.random.default_rng(0)
+    patterns = random.choice([-1, 1], (40, 16)).repeat(2, axis=1)
+    variables = {
+        "pattern": patterns,
+        "efficiency": np.linspace(0, 1, 40),
+        "wavelength": np.tile([800, 1000], 20),
+        "angle": np.repeat([45, 65], 20),
+    }
+    np.savez(tmp_path / "metanet.npz", **variables)
+    scipy.io.savemat(tmp_path / "metanet.mat", variables)
+    return variables, np.array(
+        [
+            Metagrating(wavelength_nm=nm, angle_deg=deg, material=3.5, cells=32, orders=8).evaluate(
+                [one > 0]
+            )[0]
+            for one, nm, deg in zip(patterns, variables["wavelength"], variables["angle"], strict=True)
+        ]
+    )
+
+
+@pytest.mark.parametrize("name", ["metanet.npz", "metanet.mat"])
+def test_a_filter_solves_each_design_at_its_own_condition(write_job, out, metanet, name):
+    variables, efficiencies = metanet
+    good = efficiencies >= np.median(efficiencies)
+    overrides = {"dataset.files": name, "dataset.min_objective": float(np.median(efficiencies))}
+    samples = made(write_job(OWN_DESIGNS), out, overrides)
+    assert np.array_equal(samples.designs, variables["pattern"][good] > 0)
+    assert np.array_equal(samples.objectives, efficiencies[good])
+    assert np.array_equal(samples.conditions["angle_deg"], variables["angle"][good])
+
+    trusted = made(write_job(OWN_DESIGNS), out, overrides | {"dataset.trust_labels": True})
+    labels = variables["efficiency"]
+    assert np.array_equal(trusted.objectives, labels[labels >= np.median(efficiencies)])
+
+
+def test_the_job_can_overrule_a_files_conditions(write_job, out, metanet):
+    overrides = {"dataset.problem": {"wavelength_nm": 900, "angle_deg": 50}, "dataset.min_objective": 0}
+    samples = made(write_job(OWN_DESIGNS), out, overrides)
+    there = Metagrating(wavelength_nm=900, angle_deg=50, material=3.5, cells=32, orders=8)
+    assert np.array_equal(samples.objectives, there.evaluate(samples.designs))
+
+
+def test_ids_follow_a_files_contents_and_what_scores_it(write_job, tmp_path, metanet):
+    job = write_job(OWN_DESIGNS + '[sweep]\n"problem.angle_deg" = [40, 50]\n"problem.material" = [3.5, 3.6]')
+    [unfiltered] = model_keys(job)
+    assert len(model_keys(job, {"dataset.min_objective": 0.1})) == 2
+    shutil.copy(tmp_path / "metanet.npz", tmp_path / "renamed.npz")
+    assert model_keys(job, {"dataset.files": ["renamed.npz"]}) == [unfiltered]
+    np.savez(tmp_path / "metanet.npz", **metanet[0] | {"pattern": -metanet[0]["pattern"]})
+    assert model_keys(job) != [unfiltered]
+
+
+def test_imported_designs_train_as_the_problems_own_do(write_job, out, metanet):
+    overrides = {"training.steps": 5, "training.validation_fraction": 0}
+    assert run(write_job(OWN_DESIGNS), out, overrides=overrides).table()["status"].tolist() == ["done"]
+    decoder = Decoder.load(next(out.glob("models/*")))
+    assert decoder.periodic
+    assert decoder.record.recipe["files"] == ["metanet.npz"]
+    assert decoder.latent_size <= 32  # the default of 64 would need more cells than there are
+    with pytest.raises(InputError, match="latent_size = 50 needs more designs"):
+        run(write_job(OWN_DESIGNS), out, overrides=overrides | {"training.latent_size": 50})
+
+
+def test_folders_stores_and_generated_designs_mix_and_are_frozen(write_job, tmp_path, out):
+    earlier = run(write_job(STAND_IN + "[sweep]\nseed = [0, 1, 2]"), tmp_path / "earlier", executor="serial")
+    table = earlier.table().sort_values("objective")
+    (tmp_path / "mine").mkdir()
+    for level in (0.2, 0.9):
+        np.save(tmp_path / "mine" / f"{level}.npy", np.full(32, level))
+    worst_kept = float(table["objective"].iloc[1])
+    job = write_job(f"""
+        [problem]
+        kind = "standin:Match"
+        [dataset]
+        files = "mine"
+        stores = "earlier"
+        max_objective = {worst_kept!r}
+        batches = 1""")
+    assert 0.01 < worst_kept < 0.36
+    samples = made(job, out)
+    best_two = sorted(table["run"].iloc[:2])
+    assert len(samples.designs) == 20 + 1 + 2
+    assert np.allclose(samples.designs[20:], [np.full(32, 0.2), *map(earlier.design, best_two)])
+
+    work = Work(job, out, None)
+    work.freeze()
+    with pytest.raises(InputError, match="own store"):
+        Work(job, earlier.folder, None)
+    run(write_job(STAND_IN, "more.toml"), earlier.folder, overrides={"seed": 3}, executor="serial")
+    assert Work(job, out, None).key != work.key
+    shutil.rmtree(tmp_path / "mine")
+    shutil.rmtree(earlier.folder)
+    assert (
+        Work(work.frozen_path, out, None).key == work.key == json.loads(work.frozen_path.read_text())["key"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"dataset.min_objective": 90}, "keep none of the 40 designs"),
+        ({"dataset.files": "absent.npz"}, "no such file"),
+        ({"dataset.stores": "metanet.npz"}, "not a store"),
+        ({"dataset.stores": "."}, "not a notes-hpc store"),
+        ({"dataset.file": "x"}, "did you mean 'files'"),
+        ({"dataset.files": [], "dataset.min_objective": 0.9}, "needs files or stores"),
+        ({"dataset.problem": {"angel_deg": 5}}, "did you mean 'angle_deg'"),
+        ({"dataset.rounds": -1}, "rounds = -1"),
+    ],
+)
+def test_bad_imports_name_the_cause(write_job, out, metanet, overrides, message):
+    with pytest.raises(InputError, match=message):
+        made(write_job(OWN_DESIGNS), out, overrides)
+
+
+def test_a_job_beyond_the_shipped_decoder_makes_its_own_and_says_so(write_job, out):
+    job = write_job('[problem]\nkind = "mbb"\nwidth = 96\nheight = 32\nvolume = 0.4')
+    assert not model_keys(job)
+    assert not model_keys(job, {"problem.height": 16, "decoder.model": "shipped:mbb"})
+    work = Work(job, out, {"problem.height": 16})
+    [model] = recipes_of(work.runs)
+    beam = MBBBeam(width=96, height=16, volume=0.4)
+    assert model.dataset.recipe.identity() == beam.dataset_recipe({}).identity()
+    notice = forecast_runs(work, work.runs).describe(work).splitlines()[0]
+    assert "aspect ratio" in notice
+    assert "CPU minutes" in notice

@@ -5,12 +5,14 @@ import math
 import re
 import subprocess
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from notes_hpc.errors import InputError, require_extra
+from notes_hpc.results.status import SolveCosts
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.forecast import Forecast, forecast_runs
@@ -102,13 +104,32 @@ def _queue(batch: _Batch, store: Store, queued: dict[str, str]) -> str:
     return f"submitted {batch.name} as job {job_id}" + f", after {', '.join(after)}" * bool(after)
 
 
+def _check_executor(resources: Resources, launch: Launch) -> None:
+    if resources.ranks > 1 and launch.executor in ("serial", "ray"):
+        raise InputError(f"a solve shared by {resources.ranks} ranks needs the MPI executor")
+
+
+def _dataset_resources(expected: Forecast, site: Site, workers: int | None, trains: bool) -> Resources:
+    searches = expected.needs.searches
+    wanted = math.ceil((expected.dataset_seconds + expected.round_seconds) / (60 * site.task_minutes / 4))
+    side_by_side = max([expected.batches, *Counter(run.case.model for run in searches).values()])
+    count = workers or max(1, site.workers, min(wanted, site.max_workers, side_by_side))
+    solving = [array.resources for array in pack(searches, SolveCosts(), site, 1)]
+    ranks = max((one.ranks for one in solving), default=1)
+    memory_mb = max([_DATASET_MEMORY_MB, *(one.memory_mb for one in solving)])
+    # Slurm pools a node's memory, so the driver can train in what its idle workers leave.
+    memory_mb = max(memory_mb, trains * _TRAINING_MEMORY_MB // count)
+    return Resources(workers or max(1, count // ranks), ranks, memory_mb)
+
+
 def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch], dict[str, str], str]:
     queued = _queued(work.store)  # before the store is read, so that a run that ends meanwhile is seen in one
     unfinished = work.unfinished(work.runs, retry_failed=launch.retry_failed)
     for run_id in work.failed():  # its task may still be running, but has passed it
         queued.pop(run_id, None)
     expected = forecast_runs(work, [run for run in unfinished if run.id not in queued])
-    if expected.models:
+    needs = expected.needs
+    if needs.models:
         require_extra("train", "torch")
     workers = 1 if launch.executor == "serial" else launch.workers
     uses_ray = launch.executor == "ray"
@@ -119,24 +140,26 @@ def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch
         return f"{stem}-{stage}-{uuid.uuid4().hex[:8]}"
 
     batches = []
-    datasets, models = ({item.key for item in items} for items in (expected.datasets, expected.models))
+    datasets, models = ({item.key for item in items} for items in (needs.datasets, needs.models))
+    # The dataset job runs every round, and so trains each decoder but the last.
+    between = {one.round.model.key: one.round.model for one in needs.datasets if one.round}
+    between = {key: model for key, model in between.items() if key in models}
     if datasets - queued.keys():
-        wanted = math.ceil(expected.dataset_seconds / (60 * site.task_minutes / 4))
-        count = workers or max(1, site.workers, min(wanted, site.max_workers, expected.batches))
-        name, resources = new_name("dataset"), Resources(count, 1, _DATASET_MEMORY_MB)
-        seconds = expected.dataset_seconds / count
+        name, resources = new_name("dataset"), _dataset_resources(expected, site, workers, bool(between))
+        seconds = (expected.dataset_seconds + expected.round_seconds) / (resources.workers * resources.ranks)
+        seconds += sum(model.training.forecast_seconds() for model in between.values())
+        _check_executor(resources, launch)
         script = batch_script(name, ["dataset", *common], site, resources, seconds, uses_ray=uses_ray)
-        batches.append(_Batch(name, script, [sorted(datasets)]))
-    if models - queued.keys():
+        batches.append(_Batch(name, script, [sorted(datasets | between.keys())]))
+    if models - between.keys() - queued.keys():
         name, resources = new_name("train"), Resources(1, 1, _TRAINING_MEMORY_MB)
         seconds = expected.training_seconds
         script = batch_script(
             name, ["train", *common], site, resources, seconds, options=site.training_options
         )
-        batches.append(_Batch(name, script, [sorted(models)], datasets))
+        batches.append(_Batch(name, script, [sorted(models - between.keys())], datasets))
     for array in pack(expected.runs, work.measured_costs(), site, workers):
-        if array.resources.ranks > 1 and launch.executor in ("serial", "ray"):
-            raise InputError(f"a solve shared by {array.resources.ranks} ranks needs the MPI executor")
+        _check_executor(array.resources, launch)
         name = new_name("runs")
         arguments = ["run", *common, "--grain", launch.grain, "--tasks", str(_tasks_path(work.store, name))]
         script = batch_script(

@@ -1,0 +1,75 @@
+"""The keys of [dataset] that are the same for every problem. The others belong to its recipe."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from notes_hpc.errors import InputError
+from notes_hpc.files.layout import Layout
+from notes_hpc.files.picture import Shade
+from notes_hpc.settings import Settings, unknown
+
+type Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
+
+_FOR_FILES = ("variable", "layout", "solid", "trust_labels")
+
+
+class ImportSettings(Settings):
+    files: Names = ()
+    stores: Names = ()
+    min_objective: float | None = None
+    max_objective: float | None = None
+    trust_labels: bool = False
+    variable: str | None = None
+    layout: Layout | None = None
+    solid: Shade | None = None
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        for key in sorted(self.model_dump(exclude_defaults=True).keys() - {"files", "stores"}):
+            if not (self.files or (self.stores and key not in _FOR_FILES)):
+                raise InputError(f"{key} needs files" + " or stores" * (key not in _FOR_FILES))
+        return self
+
+    @property
+    def filters(self) -> bool:
+        return self.min_objective is not None or self.max_objective is not None
+
+    @property
+    def solves_files(self) -> bool:
+        """A file's own scores may be of another condition or solver, so a filter does not rely on them."""
+        return bool(self.files) and self.filters and not self.trust_labels
+
+
+class LoopSettings(Settings):
+    rounds: int = Field(0, ge=0, le=100)
+    searches: int = Field(4, ge=1, le=10_000)  # in each round
+    search_solves: PositiveInt = 500
+
+
+class ConditionSettings(Settings):
+    # In place of the job's own settings, where its designs are made and scored.
+    problem: dict[str, Any] = Field(default_factory=dict)
+
+
+_COMMON_KEYS = {*ImportSettings.model_fields, *LoopSettings.model_fields, *ConditionSettings.model_fields}
+
+
+def check_spelling(table: Mapping[str, Any]) -> None:
+    """A recipe would refuse a misspelt common key too, but could not suggest the right one."""
+    for key in table.keys() - _COMMON_KEYS:
+        if difflib.get_close_matches(key, _COMMON_KEYS, cutoff=0.85):
+            raise unknown("key", key, _COMMON_KEYS)
+
+
+def part_of(table: Mapping[str, Any], settings: type[Settings]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key in settings.model_fields}
+
+
+def recipe_part(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a [dataset] table, or of the one that a decoder records."""
+    return {key: value for key, value in table.items() if key not in {*_COMMON_KEYS, "imported"}}

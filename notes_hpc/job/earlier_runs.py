@@ -1,0 +1,67 @@
+"""Finished runs as training designs."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from notes_hpc.arrays import Singles
+from notes_hpc.errors import InputError
+from notes_hpc.problems.dataset import Samples, resampled
+from notes_hpc.results import record
+from notes_hpc.results.store import Store
+from notes_hpc.settings import read_file
+
+
+class Outcome(NamedTuple):
+    design: Singles
+    objective: float
+    problem: dict[str, Any]  # its settings, with its kind
+
+
+def read_outcome(store: Store, run_id: str) -> Outcome:
+    path = store.path("runs", run_id)
+    run, design = record.read_attributes(path), record.read_arrays(path, ["design"])["design"]
+    settings = {
+        key.partition(".")[2]: value for key, value in run["settings"].items() if key.startswith("problem.")
+    }
+    return Outcome(design.astype(np.float32), run["row"]["objective"], settings)
+
+
+def as_samples(outcomes: list[Outcome], shape: tuple[int, ...]) -> Samples:
+    designs = np.concatenate([resampled(outcome.design[None], shape) for outcome in outcomes])
+    conditions = {
+        name: np.array([outcome.problem[name] for outcome in outcomes])
+        for name in outcomes[0].problem
+        if all(isinstance(outcome.problem.get(name), float) for outcome in outcomes)
+    }
+    objectives = np.array([outcome.objective for outcome in outcomes])
+    return Samples(designs, objectives, np.arange(len(outcomes)), conditions)
+
+
+def snapshot(path: Path) -> bytes:
+    """A store's outcomes as one file, which a job can freeze. A frozen job names that file instead."""
+    if path.is_file():
+        return read_file(path, "store")
+    store = Store.open(path)
+    return _pack(read_outcome(store, run_id) for run_id in sorted(store.keys("runs")))
+
+
+def _pack(outcomes: Iterable[Outcome]) -> bytes:
+    designs, facts = {}, []
+    for index, outcome in enumerate(outcomes):
+        designs[str(index)] = outcome.design
+        facts.append(outcome[1:])
+    return safetensors.numpy.save(designs | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)})
+
+
+def unpack(content: bytes, name: str) -> list[Outcome]:
+    try:
+        arrays = safetensors.numpy.load(content)
+        facts = json.loads(arrays["facts"].tobytes())
+    except (safetensors.SafetensorError, KeyError):
+        raise InputError(f"{name} is not a store's folder: name a design file under `files`") from None
+    return [Outcome(arrays[str(index)], *values) for index, values in enumerate(facts)]

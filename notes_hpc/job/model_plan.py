@@ -1,0 +1,155 @@
+"""Which decoder a point of a sweep uses: the one it names, the shipped one, or one to be made."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from notes_hpc.decoders.deeponet import Decoder
+from notes_hpc.decoders.settings import TrainingSettings
+from notes_hpc.errors import InputError
+from notes_hpc.job.dataset_table import (
+    ConditionSettings,
+    ImportSettings,
+    LoopSettings,
+    check_spelling,
+    part_of,
+    recipe_part,
+)
+from notes_hpc.job.file import Job
+from notes_hpc.job.imports import Imported, find_designs
+from notes_hpc.job.memo import Memo
+from notes_hpc.job.model import Dataset, Generated, Model, ModelFile, ModelRecipe, Round, Series
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.kinds import Kind
+from notes_hpc.problems.recipes import recipe_for
+from notes_hpc.settings import Settings, digest, read_file
+
+if TYPE_CHECKING:
+    from notes_hpc.job.plan import Run
+
+type Table = dict[str, Any]
+
+_SHIPPED_PREFIX = "shipped:"
+_SHIPPED_FOLDER = Path(__file__).parent.parent / "decoders" / "shipped"
+_ROUNDS_FROM_NOTHING = 3
+
+
+class _DecoderSettings(Settings):
+    model: str
+
+
+class Point(NamedTuple):
+    """One point of the sweep, as far as the choice of its decoder needs it."""
+
+    tables: dict[str, Table]
+    kind: Kind
+    problem: Problem
+    problem_with: Callable[[Table], tuple[Kind, Problem]]  # some of its settings replaced
+    searches: Callable[[ModelRecipe, int, list[int]], list["Run"]]  # its own, with these solves and seeds
+
+
+class ModelPlanner:
+    def __init__(self, job: Job, memo: Memo) -> None:
+        self._job, self._memo = job, memo
+        self._load = cache(Decoder.load)
+
+    def model(self, point: Point) -> Model:
+        tables, problem = point.tables, point.problem
+        makes_its_own = "dataset" in tables or "training" in tables
+        if "decoder" in tables:
+            # A point of the sweep may name a model, to set it beside those that the other points train.
+            if makes_its_own and "decoder.model" in self._job.settings:
+                raise InputError(
+                    "name a model under [decoder], or make one with [dataset] and [training], not both"
+                )
+            return self._file(self._memo.table("decoder", tables["decoder"], _DecoderSettings).model, problem)
+        if makes_its_own:
+            return self._recipe(point, "")
+        if not problem.shipped_decoder:
+            return self._recipe(point, f"none ships for {point.kind.name}")
+        shipped = self._file(_SHIPPED_PREFIX + problem.shipped_decoder, problem)
+        if reason := problem.why_not_covered(self._load(shipped.path).record.recipe):
+            return self._recipe(point, reason)
+        return shipped
+
+    def _file(self, name: str, problem: Problem) -> ModelFile:
+        def check() -> ModelFile:
+            shipped_path = _SHIPPED_FOLDER / f"{name.removeprefix(_SHIPPED_PREFIX)}.safetensors"
+            path = self._job.locate(name, shipped_path if name.startswith(_SHIPPED_PREFIX) else None)
+            if (drawn := self._load(path).dimensions) != dimensions:
+                raise InputError(f"{path} draws {drawn}-D designs, but this problem's are {dimensions}-D")
+            return ModelFile(name, path, digest(read_file(path, "model")))
+
+        dimensions = len(problem.shape)
+        return self._memo.once("decoder", (name, dimensions), check)
+
+    def _recipe(self, point: Point, reason: str) -> ModelRecipe:
+        table = point.tables.get("dataset", {})
+        inputs = point.kind.key, point.tables["problem"], table
+        dataset = self._memo.once("dataset", inputs, lambda: self._dataset(point, table))
+        given = point.tables.get("training", {})
+        training = self._memo.table(
+            "training", {**dataset.recipe.training_defaults, **given}, TrainingSettings
+        )
+        model = ModelRecipe(dataset, training, reason, may_shrink="latent_size" not in given)
+        rounds = {"rounds": _ROUNDS_FROM_NOTHING} if dataset.is_placeholder else {}
+        loop = self._memo.table("dataset", rounds | part_of(table, LoopSettings), LoopSettings)
+        for number in range(1, loop.rounds + 1):
+            model = _retrained(model, number, loop, point)
+        return model
+
+    def _dataset(self, point: Point, table: Table) -> Dataset:
+        check_spelling(table)
+        changes = ConditionSettings(**part_of(table, ConditionSettings)).problem
+        kind, problem = point.problem_with(changes)
+        recipe = recipe_for(problem, recipe_part(table))
+        settings = ImportSettings(**part_of(table, ImportSettings))
+        extras: Table = {"problem": changes} if changes else {}
+        generated = Generated(kind.key, recipe)
+        if not (settings.files or settings.stores):
+            return Dataset(f"{generated.key}-{recipe.batches}", recipe, (generated,), extras=extras)
+
+        imported = self._imported(point, settings, changes)
+        extras |= settings.model_dump(mode="json", exclude_defaults=True) | {"imported": imported.key}
+        asks_for_both = bool(recipe_part(table))
+        both: tuple[Series, ...] = (generated, imported)
+        identity = {
+            "imported": imported.key,
+            "recipe": [generated.key, recipe.batches] if asks_for_both else [kind.key, recipe.revision],
+        }
+        series = both if asks_for_both and not recipe.is_placeholder else (imported,)
+        return Dataset(digest(identity), recipe, series, extras=extras)
+
+    def _imported(self, point: Point, settings: ImportSettings, changes: Table) -> Imported:
+        kind, problem = point.problem_with(changes)
+        open_settings = [name for name, value in problem if isinstance(value, float) and name not in changes]
+        inputs = kind.name, problem.shape, open_settings, settings
+        found = self._memo.once(
+            "", inputs, lambda: find_designs(self._job, settings, kind, problem, open_settings)
+        )
+        from_files = found.filed.conditions if found.filed else {}
+        others = {
+            key: value for key, value in (point.tables["problem"] | changes).items() if key not in from_files
+        }
+        return self._memo.once(
+            "",
+            (inputs, others if settings.solves_files else None),
+            lambda: Imported(found, settings, lambda condition: point.problem_with(changes | condition)),
+        )
+
+
+def _retrained(model: ModelRecipe, number: int, loop: LoopSettings, point: Point) -> ModelRecipe:
+    earlier = model.dataset
+    seeds = np.random.SeedSequence([earlier.recipe.seed, number]).generate_state(loop.searches)
+    searches = point.searches(model, loop.search_solves, seeds.tolist())
+    dataset = Dataset(
+        digest({"earlier": earlier.key, "searches": [run.id for run in searches]}),
+        earlier.recipe,
+        round=Round(number, model, searches),
+        extras=earlier.extras | loop.identity() | {"rounds": number},
+    )
+    return replace(model, dataset=dataset)

@@ -1,0 +1,165 @@
+"""Training designs for a problem that brings no recipe of its own."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from notes_hpc.arrays import Floats, Singles
+from notes_hpc.errors import InputError, RunError
+from notes_hpc.problems.base import NUMERICAL_FAILURES, Problem
+from notes_hpc.problems.dataset import DatasetRecipe, Samples, resampled
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, lbfgs
+from notes_hpc.settings import digest
+
+_ENOUGH_DESIGNS = 256  # fewer are made up to this many by perturbed copies
+_LEAST_FRACTION = 0.02  # keeps a solid or empty cell's logit within reach of a perturbation
+_PERTURBATION_LOGITS = 2.5
+_BLUR_CELLS = 0.7  # so that a perturbation moves edges sooner than it opens holes
+_SHARPENING = 3.0
+_SECONDS_PER_CELL = 1e-6
+
+
+class _ForAProblem(DatasetRecipe):
+    training_defaults: ClassVar[Mapping[str, Any]] = {
+        "validation_fraction": 0.0,  # there are too few designs to spare any
+        "branch_widths": (64, 64),
+        "trunk_widths": (96, 96),
+        "basis_size": 96,
+        "fourier_scale": 5.0,
+        "steps": 2000,
+        "designs_per_step": 64,
+        "cells_per_step": 512,
+        "learning_rate": 8e-3,
+        "latent_noise": 0.2,
+    }
+
+    feature_size: PositiveFloat = 0.06  # of random fields, as a share of the longest side
+
+    _problem: Problem
+
+    @classmethod
+    def of(cls, problem: Problem, /, **table: Any) -> Self:
+        recipe = cls(**table)
+        recipe._problem = problem
+        recipe._check()
+        return recipe
+
+    def _check(self) -> None:
+        pass
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        return self._problem.identity()
+
+    def identity(self) -> dict[str, Any]:
+        made_for = digest({"revision": self._problem.revision, "settings": self._fixed_settings()})
+        return super().identity() | {"made_for": made_for}
+
+    def _field(self, random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        """Smooth noise of unit variance, each field at a length of its own."""
+        from scipy.ndimage import gaussian_filter
+
+        length_cells = self.feature_size * max(shape) * random.uniform(0.4, 1.2)
+        field: Floats = gaussian_filter(random.standard_normal(shape), length_cells, mode=self._edges)
+        return field / math.sqrt(np.mean(field**2))
+
+    @property
+    def _edges(self) -> Any:
+        return "wrap" if self.periodic else "reflect"
+
+    def variants(self, designs: Singles) -> list[Singles]:
+        """They give a latent space to a handful of designs, and new directions to each round."""
+        from scipy.ndimage import gaussian_filter
+        from scipy.special import logit
+
+        random = np.random.default_rng([self.seed, zlib.crc32(designs.tobytes())])
+        shape = self._problem.shape
+        fractions = resampled(designs, shape).astype(np.float64).clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)
+        logits = np.array([gaussian_filter(logit(one), _BLUR_CELLS, mode=self._edges) for one in fractions])
+
+        def perturbed() -> Singles:
+            noise = _PERTURBATION_LOGITS * np.array([self._field(random, shape) for _ in designs])
+            copies = self._problem.project(_SHARPENING * (logits + noise))
+            return resampled(copies.astype(np.float32), designs.shape[1:])
+
+        return [perturbed() for _ in range(math.ceil(_ENOUGH_DESIGNS / len(designs)) - 1)]
+
+
+class SmoothRecipe(_ForAProblem):
+    """Without gradients: smooth random shapes, for a first decoder whose searches then replace them."""
+
+    is_placeholder: ClassVar[bool] = True
+
+    recipe: Literal["smooth"] = "smooth"
+    batches: PositiveInt = 1
+
+    def generate(self, batch: int) -> Samples:
+        random, count = np.random.default_rng([self.seed, batch]), _ENOUGH_DESIGNS
+        fields = np.array([self._field(random, self._problem.shape) for _ in range(count)])
+        designs = self._problem.project(_SHARPENING * _PERTURBATION_LOGITS * fields)
+        return Samples(designs.astype(np.float32), np.full(count, np.nan), np.arange(count), {})
+
+    def batch_seconds(self) -> float:
+        return _SECONDS_PER_CELL * _ENOUGH_DESIGNS * math.prod(self._problem.shape)
+
+
+class DescentRecipe(_ForAProblem):
+    """With gradients: L-BFGS on the logits, from smooth random starts."""
+
+    batches: PositiveInt = 16
+    starts: PositiveInt = 4  # in each batch
+    solves: int = Field(default=120, ge=SOLVES_TO_DESCEND)  # for each start, with a gradient counted as two
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # drawn anew for each start
+
+    def _check(self) -> None:
+        for end in (0, 1):
+            problem = self._at({name: ends[end] for name, ends in self.ranges.items()})
+            if problem.shape != self._problem.shape:
+                raise InputError("ranges cannot vary the shape of a design")
+        for name, (low, high) in self.ranges.items():
+            if low > high or not isinstance(getattr(self._problem, name), float):
+                raise InputError(f"ranges.{name} must be [low, high], for a setting that is a float")
+
+    def _at(self, condition: Mapping[str, float]) -> Problem:
+        given = {name: value for name, value in self._problem if name in self._problem.model_fields_set}
+        return type(self._problem)(**given | dict(condition)) if condition else self._problem
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self._problem.identity().items() if name not in self.ranges}
+
+    def generate(self, batch: int) -> Samples:
+        random = np.random.default_rng([self.seed, batch])
+        conditions = {name: random.uniform(*self.ranges[name], self.starts) for name in sorted(self.ranges)}
+        problems = [
+            self._at({name: float(values[start]) for name, values in conditions.items()})
+            for start in range(self.starts)
+        ]
+        designs = np.array([self._descend(one, self._field(random, one.shape)) for one in problems])
+        scores = np.array([one.score(design) for one, design in zip(problems, designs, strict=True)])
+        if np.isnan(scores).all():
+            raise RunError(f"every design of dataset batch {batch} failed to solve")
+        samples = Samples(designs.astype(np.float32), scores, np.arange(self.starts), conditions)
+        return samples.select(~np.isnan(scores))
+
+    def _descend(self, problem: Problem, start: Floats) -> Floats:
+        sign = -1.0 if problem.maximise else 1.0
+
+        def loss(logits: Floats) -> tuple[float, Floats]:
+            with suppress(*NUMERICAL_FAILURES):
+                (value,), gradient = problem.evaluate_logits_with_gradient(logits.reshape(1, *start.shape))
+                if np.isfinite(value) and np.isfinite(gradient).all():
+                    return sign * float(value), sign * gradient.ravel()
+            return math.nan, np.zeros_like(logits)
+
+        problem.prepare()
+        steps = (self.solves - 1) // GRADIENT_SOLVES
+        logits = lbfgs(loss, start.ravel(), steps=steps, tolerance=0).vector
+        design: Floats = problem.project(logits.reshape(1, *start.shape))[0]
+        return design
+
+    def batch_seconds(self) -> float:
+        return self.starts * self.solves * self._problem.corners * self._problem.cost().core_seconds
