@@ -3,7 +3,8 @@
 import difflib
 import hashlib
 import json
-import tomllib
+import os
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,16 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from notes_hpc.errors import InputError
+
+MAX_INPUT_BYTES = 2 * 10**9
+_MAX_PIPED_BYTES = 10**7
+_FAULTS_SHOWN = 5
+_TOML_WORDS = {
+    "tuple_type": "it must be a list, in square brackets",
+    "model_type": "it must be a table, in braces",
+}
+
+brief = reprlib.Repr(maxstring=100, maxother=100, maxlevel=3).repr  # a value, cut short if it is long
 
 _locator: ContextVar[Callable[[str], Path]] = ContextVar("locator", default=Path)
 
@@ -32,20 +43,22 @@ def files_located_by(locator: Callable[[str], Path]) -> Iterator[None]:
         _locator.reset(token)
 
 
-def read_file(path: Path, what: str) -> bytes:
+def expand_home(path: str | Path) -> Path:
+    """The shell leaves the tilde of --out=~/results, and Python has no shell."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - never raises
+
+
+def read_file(path: Path, what: str, max_bytes: int = MAX_INPUT_BYTES) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            limit = max_bytes if size else min(max_bytes, _MAX_PIPED_BYTES)  # a pipe or a device has no size
+            content = file.read(-1 if size else limit + 1) if size <= limit else b""
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
-
-
-def read_toml(path: Path, what: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_file(path, what).decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"the {what} {path} is not UTF-8 text: save it again as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"the {what} {path} is not valid TOML: {error}") from None
+    if max(size, len(content)) > limit:
+        raise InputError(f"the {what} {path} is larger than the limit of {limit / 1e6:,g} MB")
+    return content
 
 
 @contextmanager
@@ -66,9 +79,10 @@ def digest(content: bytes | Mapping[str, Any]) -> str:
 
 def unknown(what: str, given: object, known: Iterable[str]) -> InputError:
     names = sorted(known)
-    nearest = difflib.get_close_matches(str(given).lower(), names, n=1)
-    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
-    return InputError(f"unknown {what} {given!r}: {advice}")
+    spellings = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(str(given).lower(), spellings, n=1)
+    advice = f"did you mean {spellings[nearest[0]]!r}?" if nearest else f"choose from {', '.join(names)}"
+    return InputError(f"unknown {what} {brief(given)}: {advice}")
 
 
 def _describe(error: ErrorDetails) -> str:
@@ -78,7 +92,16 @@ def _describe(error: ErrorDetails) -> str:
     if error["type"] == "value_error":
         cause = str(error["ctx"]["error"])
         return f"{key}: {cause}" if key else cause
-    return f"{key} = {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}"
+    cause = _TOML_WORDS.get(error["type"], error["msg"][0].lower() + error["msg"][1:])
+    return f"{key} = {brief(error['input'])}: {cause}"
+
+
+def _describe_all(errors: list[ErrorDetails]) -> str:
+    # pydantic leaves bad entries out of a list, and then finds the list too short.
+    holders = {error["loc"][:-1] for error in errors}
+    faults = [error for error in errors if error["type"] != "too_short" or error["loc"] not in holders]
+    more = f"; and {len(faults) - _FAULTS_SHOWN:,} more" * (len(faults) > _FAULTS_SHOWN)
+    return "; ".join(map(_describe, faults[:_FAULTS_SHOWN])) + more
 
 
 class Settings(BaseModel):
@@ -93,16 +116,17 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError("; ".join(map(_describe, error.errors()))) from None
+            raise InputError(_describe_all(error.errors())) from None
+        for key, value in values.items():
+            if isinstance(value, bool) and type(getattr(self, key, None)) in (int, float):
+                raise InputError(f"{key} must be a number, not {str(value).lower()}")
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
-        for key, value in values.items() if isinstance(values, Mapping) else ():
+        for key in values if isinstance(values, Mapping) else ():
             if key not in cls.model_fields:
                 raise unknown("key", key, cls.model_fields)
-            if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
-                raise InputError(f"{key} must be a number, not {str(value).lower()}")
         return values
 
     def identity(self) -> dict[str, Any]:

@@ -2,16 +2,20 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
 from notes_hpc.errors import InputError
-from notes_hpc.job.sweep import Axis, Dotted, check_key, dotted, read_axes
-from notes_hpc.settings import read_file, read_toml
+from notes_hpc.job.sweep import Axis, Dotted, check_key, dotted, is_within, keys_of, read_axes
+from notes_hpc.job.toml import parse_toml, read_toml
+from notes_hpc.settings import brief, expand_home, read_file
+
+_MAX_FROZEN_BYTES = 200 * 10**6  # it lists every run's id
 
 
 @dataclass
@@ -25,7 +29,7 @@ class Job:
     redirects: dict[str, Path] = field(default_factory=dict)
 
     def find(self, name: str, default: Path | None = None) -> Path:
-        return self.redirects.get(name) or default or self.folder / os.path.expanduser(name)  # noqa: PTH111 - never raises
+        return self.redirects.get(name) or default or self.folder / expand_home(name)
 
     def locate(self, name: str, default: Path | None = None) -> Path:
         """`find` a file, and note it as an input."""
@@ -50,12 +54,17 @@ class Job:
             if axis_name in ("seed.count", "seed.start"):  # the other of the two stays as it is
                 seeds = [point["seed"] for point in chain(*self.axes) if "seed" in point] or [0]
                 axis_name, value = "seed", {"start": seeds[0], "count": len(seeds), axis_name[5:]: value}
-            for axis in read_axes({axis_name: value}):
-                self._drop_from_sweep({name for point in axis for name in point})
+            self._drop_from_sweep({axis_name})
+            others = self.axes if isinstance(value, dict) else []  # a list's entries may yet shorten them
+            for axis in read_axes({axis_name: value}, others):
+                self._drop_from_sweep(keys_of(axis))
                 self.axes.append(axis)
             return
         changes = dotted({key: value})
         self._drop_from_sweep(set(changes))
+        self.settings = {
+            name: setting for name, setting in self.settings.items() if not is_within(name, changes.keys())
+        }
         if "decoder.model" in changes:  # in place of the one that the job would make
             recipe = {
                 name
@@ -73,8 +82,9 @@ class Job:
 
     def _drop_from_sweep(self, keys: set[str]) -> None:
         for axis in self.axes:
-            points = ({key: value for key, value in point.items() if key not in keys} for point in axis)
-            axis[:] = {repr(point): point for point in points}.values()
+            if dropped := {key for key in keys_of(axis) if key in keys or is_within(key, keys)}:
+                points = ({key: point[key] for key in point if key not in dropped} for point in axis)
+                axis[:] = {repr(point): point for point in points}.values()
 
 
 def parse_assignments(assignments: Iterable[str], option: str = "--set") -> dict[str, Any]:
@@ -85,16 +95,18 @@ def parse_assignments(assignments: Iterable[str], option: str = "--set") -> dict
         if not equals:
             raise InputError(f"{option} needs KEY=VALUE, not {assignment!r}")
         try:
-            values[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+            values[key] = parse_toml(f"value = {text}\n", f"{option} {key}")["value"]
+        except InputError as error:
+            if text.startswith(("[", "{")) and not os.path.exists(text):  # noqa: PTH110 - never raises
+                raise InputError(f"{error}. Single quotes around KEY=VALUE keep it from the shell") from None
             values[key] = text
     return values
 
 
 def load_job(path: str | Path, overrides: dict[str, Any] | None = None) -> Job:
     """Read a job file, or the frozen copy (`.json`) that a store keeps of one."""
-    path = Path(path).absolute()
-    if path.suffix == ".json":
+    path = expand_home(path).absolute()
+    if path.suffix.lower() == ".json":
         job = _thaw(path)
     else:
         tables = read_toml(path, "job file")
@@ -102,15 +114,25 @@ def load_job(path: str | Path, overrides: dict[str, Any] | None = None) -> Job:
         settings = {check_key(key): value for key, value in dotted(tables).items()}
         job = Job(path.stem, settings, axes, path.parent)
     for key, value in (overrides or {}).items():
-        job.override(key, str(value) if isinstance(value, Path) else value)
+        job.override(key, _plain(key, value))
     return job
 
 
+def _plain(key: str, value: object) -> Any:
+    """What a job file would hold for a value from Python, such as a path, a range or a NumPy array."""
+    try:
+        return to_jsonable_python(
+            value, fallback=lambda odd: odd.tolist() if hasattr(odd, "tolist") else list(odd)
+        )
+    except (PydanticSerializationError, TypeError, ValueError):
+        raise InputError(f"{key} = {brief(value)}: a job cannot hold such a value") from None
+
+
 def _thaw(path: Path) -> Job:
-    content = read_file(path, "job file")
+    content = read_file(path, "job file", _MAX_FROZEN_BYTES)
     try:
         frozen = json.loads(content)
         redirects = {name: path.parent / copy for name, copy in frozen["inputs"].items()}
         return Job(frozen["name"], frozen["settings"], frozen["axes"], Path(frozen["folder"]), {}, redirects)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path} is not a job frozen in a store; job files are TOML") from None

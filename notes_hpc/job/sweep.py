@@ -2,23 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
 from notes_hpc.errors import InputError
-from notes_hpc.settings import Settings, unknown, within
+from notes_hpc.settings import Settings, brief, unknown, within
 
 type Dotted = dict[str, Any]
 type Axis = list[Dotted]
 
 SECTIONS = ("problem", "search", "decoder", "dataset", "training", "runtime")
 MAX_RUNS = 1_000_000
+MAX_POINTS = 100_000  # each is validated and kept, where a seed costs only its id
 
 
 class _Range(Settings):
-    count: int = Field(ge=1, le=MAX_RUNS)
+    count: int = Field(ge=1)
     start: NonNegativeInt = 0
 
 
@@ -37,6 +38,8 @@ def dotted(tables: Mapping[str, Any], prefix: str = "") -> Dotted:
 
 def check_key(key: str) -> str:
     section, dot, _ = key.partition(".")
+    if key.lower() == "problem.kind" != key:  # which would otherwise be reported as missing
+        raise unknown("key", key, ["problem.kind"])
     if key == "seed" or (dot and section in SECTIONS):
         return key
     if section in SECTIONS:
@@ -46,55 +49,98 @@ def check_key(key: str) -> str:
     raise unknown("table" if dot else "top-level key", section, [*SECTIONS, "seed", "sweep"])
 
 
+def is_within(key: str, wholes: Collection[str]) -> bool:
+    """Whether `key` names a part of one of these settings."""
+    return key.startswith(tuple(f"{whole}." for whole in wholes))
+
+
+def keys_of(axis: Axis) -> set[str]:
+    return {key for point in axis for key in point}
+
+
 def sections(settings: Dotted) -> dict[str, dict[str, Any]]:
+    """A key with further dots, such as `problem.loads.0.force`, changes a part of its setting."""
     tables: dict[str, dict[str, Any]] = {}
-    for key, value in settings.items():
+    for key in sorted(settings, key=lambda key: key.count(".")):
         section, _, name = key.partition(".")
         table = tables.setdefault(section, {})
         if name:
-            table[name] = value
+            tables[section] = _replace(table, name.split("."), settings[key], section)
     return tables
 
 
-def read_axes(sweep: object) -> list[Axis]:
+def _replace(whole: object, path: list[str], value: object, name: str) -> Any:
+    """A copy, since points share their values."""
+    if not path:
+        return value
+    step, *rest = path
+    if isinstance(whole, list):
+        if not (step.isdecimal() and int(step) < len(whole)):
+            raise InputError(f"{name} has {len(whole)} entries, numbered from 0, and so no {name}.{step}")
+        place = int(step)
+        return [*whole[:place], _replace(whole[place], rest, value, f"{name}.{step}"), *whole[place + 1 :]]
+    if whole is None and not step.isdecimal():
+        whole = {}
+    if not isinstance(whole, dict):
+        raise InputError(f"{name}.{step} cannot be set: the job gives no list or table for {name}")
+    return whole | {step: _replace(whole.get(step), rest, value, f"{name}.{step}")}
+
+
+def read_axes(sweep: object, others: Sequence[Axis] = ()) -> list[Axis]:
+    """The axes of a [sweep] table, which will be swept along with `others`."""
     if not isinstance(sweep, Mapping):
         raise InputError("sweep must be a table, [sweep]")
-    axes = []
-    for name, values in sweep.items():
-        if name in SECTIONS and isinstance(values, Mapping):  # a dotted name without its quotes
-            axes += read_axes({f"{name}.{key}": value for key, value in values.items()})
+    named = list(_named_values(sweep))
+    _check_size(math.prod(len(values) for _, values in named) * math.prod(map(len, others)))
+    return [_axis(name, values) for name, values in named]
+
+
+def _named_values(sweep: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
+    for key, values in sweep.items():
+        name = prefix + key
+        if name.lower() in SECTIONS and name not in SECTIONS:
+            raise unknown("table", name, SECTIONS)
+        if isinstance(values, list) and values:
+            yield name, values
+        elif not isinstance(values, Mapping):
+            raise InputError(f"sweep.{name} must be a list of at least one value, not {brief(values)}")
+        elif name in SECTIONS or any(isinstance(value, list | Mapping) for value in values.values()):
+            yield from _named_values(values, f"{name}.")  # a dotted name without its quotes
         else:
-            axes.append(_read_axis(name, values))
-    return axes
+            with within(f"sweep.{name}"):
+                numbers = _Range(**values)
+            _check_size(numbers.count)
+            yield name, range(numbers.start, numbers.start + numbers.count)
 
 
-def _read_axis(name: str, values: object) -> Axis:
-    if isinstance(values, Mapping):
-        with within(f"sweep.{name}"):
-            numbers = _Range(**values)
-        values = list(range(numbers.start, numbers.start + numbers.count))
-    if not isinstance(values, list) or not values:
-        raise InputError(f"sweep.{name} must be a list of at least one value, not {values!r}")
+def _axis(name: str, values: Sequence[Any]) -> Axis:
     if "." not in name and name not in SECTIONS and all(isinstance(value, Mapping) for value in values):
         axis = [dotted(value) for value in values]  # any other name joins keys of several tables
+    elif isinstance(values, range):
+        axis = [{name: value} for value in values]
     else:
         axis = [dotted({name: value}) for value in values]
-    for key in {key for point in axis for key in point}:
+    for key in keys_of(axis):
         check_key(key)
     return axis
 
 
+def _check_size(count: int, limit: int = MAX_RUNS, what: str = "runs") -> None:
+    if count > limit:
+        raise InputError(f"the sweep has {count:,} {what}; the limit for one job is {limit:,}")
+
+
 def expand(settings: Dotted, axes: list[Axis]) -> Iterator[tuple[Dotted, list[Any]]]:
     """Each point of the sweep, with the seeds to run there."""
-    keys = [{key for point in axis for key in point} for axis in axes]
-    for first, second in itertools.combinations(keys, 2):
+    for first, second in itertools.combinations(map(keys_of, axes), 2):
         if first & second:
             raise InputError(f"two axes of the sweep both set {min(first & second)}")
-    if (count := math.prod(map(len, axes))) > MAX_RUNS:
-        raise InputError(f"the sweep has {count:,} runs; the limit for one job is {MAX_RUNS:,}")
+    others = [axis for axis in axes if not _only_seeds(axis)]
+    _check_size(math.prod(map(len, axes)))
+    _check_size(math.prod(map(len, others)), MAX_POINTS, "combinations of settings, before its seeds")
 
     seeds = [point["seed"] for axis in axes if _only_seeds(axis) for point in axis]
-    for points in itertools.product(*(axis for axis in axes if not _only_seeds(axis))):
+    for points in itertools.product(*others):
         point = settings.copy()
         for changes in points:
             point |= changes

@@ -14,6 +14,14 @@ _NOTES_HPC = (sys.executable, "-m", "notes_hpc")
 _START_UP_MINUTES = 10
 
 
+def _memory_request(resources: Resources, options: Sequence[str]) -> dict[str, str]:
+    if any(re.match("--mem(=|-per-)", option) for option in options):  # sbatch refuses two kinds at once
+        return {}
+    if "--exclusive" in options:  # a request for each CPU would count all of the node's, and might not fit
+        return {"mem": "0"}
+    return {"mem-per-cpu": f"{resources.memory_mb}M"}
+
+
 def batch_script(
     name: str,
     arguments: Sequence[str],
@@ -29,8 +37,6 @@ def batch_script(
     # Twice the forecast: a job that still overruns requeues itself.
     minutes = min(site.max_minutes, math.ceil((2 * seconds + site.warning_seconds) / 60) + _START_UP_MINUTES)
     throttle = f"%{site.max_running_tasks}" if site.max_running_tasks else ""
-    # sbatch refuses two kinds of memory request at once.
-    asks_for_memory = any(re.match("--mem(=|-per-)", option) for option in (*site.options, *options))
     directives = {
         "job-name": name,
         "partition": site.partition,
@@ -38,7 +44,7 @@ def batch_script(
         "qos": site.qos,
         "array": array_size and f"0-{array_size - 1}{throttle}",
         "ntasks": resources.processes,
-        "mem-per-cpu": None if asks_for_memory else f"{resources.memory_mb}M",
+        **_memory_request(resources, [*site.options, *options]),
         "time": minutes,
         "signal": f"B:USR1@{site.warning_seconds}",
         "output": "%A_%a.log" if array_size else "%j.log",

@@ -1,15 +1,41 @@
 """A site profile: what one cluster wants of a job."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from notes_hpc.settings import Settings, read_toml, within
+from notes_hpc.job.toml import read_toml
+from notes_hpc.settings import Settings, expand_home, within
+
+# By these, `submit` knows what is queued, and a task finds its runs and outlives its time limit.
+_OWN_OPTIONS = ("array", "chdir", "dependency", "job-name", "signal", "wrap")
+
 
 # sbatch splits its directives by rules of its own, so they hold nothing that would need an escape.
-type Word = Annotated[str, Field(pattern=r"^[\w.,:+@/=-]+$")]
-type Option = Annotated[str, Field(pattern=r"^--[\w-]+(=[^\s'\"\\#]+)?$")]
+def _word(text: str) -> str:
+    if not re.fullmatch(r"[\w.,:+@/=-]+", text):
+        raise ValueError(f"{text!r} must be one word of letters, digits and .,:+@/=-")
+    return text
+
+
+def _option(text: str) -> str:
+    if not (parts := re.fullmatch(r"--([\w-]+)(=[^\s'\"\\#]+)?", text)):
+        raise ValueError(f"{text!r} must be --name or --name=value, with no space, quote, backslash or #")
+    if parts[1] in _OWN_OPTIONS:
+        raise ValueError(f"submit sets --{parts[1]} itself")
+    return text
+
+
+def _launcher(words: tuple[str, ...]) -> tuple[str, ...]:
+    if " -" in words[0]:
+        raise ValueError(f"give each word as its own entry: {words[0].split()}")
+    return words
+
+
+type Word = Annotated[str, AfterValidator(_word)]
+type Option = Annotated[str, AfterValidator(_option)]
 
 
 class Site(Settings):
@@ -31,7 +57,7 @@ class Site(Settings):
 
     modules: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()  # lines of shell, run as they are
-    launcher: tuple[str, ...] = Field(("mpiexec",), min_length=1)
+    launcher: Annotated[tuple[str, ...], Field(min_length=1), AfterValidator(_launcher)] = ("mpiexec",)
 
     @model_validator(mode="after")
     def _warns_after_the_start(self) -> Self:
@@ -45,6 +71,6 @@ class Site(Settings):
 
 
 def load_site(path: Path) -> Site:
-    values = read_toml(path, "site profile")
+    values = read_toml(expand_home(path), "site profile")
     with within(path.name):
         return Site(**values)

@@ -7,7 +7,8 @@ from harness import ROOT, STAND_IN
 from notes_hpc import InputError
 from notes_hpc.results.status import SolveCosts
 from notes_hpc.runtime.launch import Launch
-from notes_hpc.runtime.slurm.packing import pack
+from notes_hpc.runtime.slurm.packing import Resources, pack
+from notes_hpc.runtime.slurm.script import batch_script
 from notes_hpc.runtime.slurm.site import Site, load_site
 from notes_hpc.runtime.slurm.submit import submit
 from notes_hpc.runtime.work import Work
@@ -65,3 +66,29 @@ def test_site_profiles_are_checked():
         Site(account="a\nrm -rf x")
     with pytest.raises(InputError, match="no time to work"):
         Site(max_minutes=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("options = ['--comment=my job']", "no space, quote"),
+        ("options = ['--job-name=mine']", "submit sets --job-name itself"),
+        ("launcher = ['srun --mpi=pmix']", "each word as its own entry"),
+        ("modules = 'gcc'", "must be a list"),
+        ("task_minutes = 0,5", "write decimals with a point"),
+        ("Partition = 'short'", "did you mean 'partition'"),
+    ],
+)
+def test_a_slip_in_a_site_profile_is_named(tmp_path, text, message):
+    (tmp_path / "site.toml").write_bytes(f"\ufeff{text}\r\n".encode())
+    with pytest.raises(InputError, match=message):
+        load_site(tmp_path / "site.toml")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [([], "--mem-per-cpu=8192M"), (["--exclusive"], "--mem=0"), (["--exclusive", "--mem=9G"], "--mem=9G")],
+)
+def test_a_script_makes_one_request_for_memory_that_a_whole_node_can_meet(options, expected):
+    script = batch_script("name", ["train"], Site(options=options), Resources(1, 1, 8192), 60)
+    assert [word for word in script.split() if word.startswith("--mem")] == [expected]

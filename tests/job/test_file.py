@@ -1,0 +1,199 @@
+"""Job files as people save them, their limits, and settings that hold lists and tables."""
+
+import copy
+import itertools
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import Field
+
+from notes_hpc import InputError
+from notes_hpc.job.file import Job, load_job, parse_assignments
+from notes_hpc.job.plan import plan_runs
+from notes_hpc.job.sweep import expand, read_axes, sections
+from notes_hpc.settings import Settings
+
+CLEAN = """# Réseau à 60°
+[problem]
+kind = "metagrating"
+material = 3.5
+[search]
+method = "notes"
+[sweep]
+"problem.angle_deg" = [50, 52.5]
+"problem.wavelength_nm" = [1000,900]
+"""
+
+NESTED = """
+[problem]
+kind = "any"
+loads = [{ x = 1, force = [0, -1] }, { x = 2, force = [1, 0] }]
+"""
+
+
+def points(job):
+    return [sections(point) for point, _ in expand(job.settings, job.axes)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["\ufeff" + CLEAN, *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", " \n \n")), CLEAN.rstrip()],
+    ids=["byte-order mark", "CRLF", "CR", "blank lines", "no last line end"],
+)
+def test_other_ways_of_saving_give_the_same_job(tmp_path, text):
+    clean, other = tmp_path / "clean.toml", tmp_path / "mon réseau (2).TOML"
+    clean.write_bytes(CLEAN.encode())
+    other.write_bytes(text.encode())
+    assert points(load_job(other)) == points(load_job(clean))
+    assert len(points(load_job(clean))) == 4
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("3.5", "3,5", "'material = 3,5': write decimals with a point"),
+        ("52.5", "52,5", "may hold decimal commas"),
+        ("1000,", "1 000,", "thousands with no separator"),
+        ("50, ", "50; ", "separate values with commas"),
+        ("3.5", "3.5 nm", "without units"),
+        ("3.5", "True", "in lower case"),
+        ("3.5", r'"C:\Users\me\si.csv"', "forward slashes"),
+        ('"notes"', "notes", "put text in quotes"),
+        ('"notes"', "“notes”", "left double quotation mark"),
+        ("kind =", "kind\u00a0=", "no-break space"),
+        ("# Réseau", "My title", "start titles and comments with #"),
+        ("# Réseau à 60°", "```toml", "code fence"),
+        ("kind", "Kind", "did you mean 'problem.kind'"),
+        ("material", "MATERIAL", "did you mean 'material'"),
+        ("[search]", "[Search]", "did you mean 'search'"),
+        ("[sweep]", "[sweep]\nProblem = [{ cells = 8 }]", "did you mean 'problem'"),
+        ('"notes"', '"NOTES"', "did you mean 'notes'"),
+        ('"notes"', '"topopt"\nstarts = true', "starts must be a number"),
+        ("3.5", "[" * 2000, "not valid TOML"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_slip_is_named(tmp_path, right, wrong, message):
+    (tmp_path / "job.toml").write_bytes(CLEAN.replace(right, wrong).encode())
+    with pytest.raises(InputError, match=message):
+        plan_runs(load_job(tmp_path / "job.toml"))
+
+
+UNDER_A_MEMORY_CAP = """
+import resource, sys
+from notes_hpc.errors import InputError
+from notes_hpc.job.file import load_job
+from notes_hpc.job.sweep import expand
+
+resource.setrlimit(resource.RLIMIT_AS, (150 * 2**20,) * 2)
+for path in sys.argv[1:]:
+    try:
+        job = load_job(path, {"sweep.seed.count": 10**6} if "grown" in path else {})
+        next(expand(job.settings, job.axes))
+    except InputError as error:
+        print(error)
+"""
+
+
+def test_input_past_a_limit_is_refused_before_it_takes_memory(tmp_path):
+    sweeps = {
+        "seeds": "seed = { count = 100_000_000_000_000_000_000 }",
+        "product": "\n".join(f"problem.key{axis} = {{ count = 1_000_000 }}" for axis in range(9)),
+        "grown": "problem.key = [1, 2]",
+        "points": "problem.a = { count = 1000 }\nproblem.b = { count = 101 }",
+    }
+    for name, sweep in sweeps.items():
+        (tmp_path / f"{name}.toml").write_text(f"[sweep]\n{sweep}")
+    for name in ("huge.toml", "huge.json"):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(10**10)
+    paths = [*(f"{name}.toml" for name in sweeps), "huge.toml", "huge.json", "/dev/zero"]
+    command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, *paths]
+    refusals = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    limits = ["1,000,000"] * 3 + ["100,000", "4 MB", "200 MB", "4 MB"]
+    for refusal, limit in zip(refusals, limits, strict=True):
+        assert "limit" in refusal
+        assert refusal.endswith(f" {limit}")
+
+
+def test_parts_of_a_nested_setting_can_be_set_and_swept(write_job):
+    def loads(sweep, *sets):
+        job = load_job(write_job(f"{NESTED}[sweep]\n{sweep}"), parse_assignments(sets))
+        return [[[load["x"], *load["force"]] for load in point["problem"]["loads"]] for point in points(job)]
+
+    swept = [[[1, 0, -1], [5, 1, 0]], [[1, 0, -1], [6, 1, 0]]]
+    assert loads('"problem.loads.1.x" = [5, 6]') == loads("problem.loads.1.x = [5, 6]") == swept
+    assert loads("", "sweep.problem.loads.1.x=[5, 6]") == swept
+    assert loads("", "problem.loads.0.force.1=-3") == [[[1, 0, -3], [2, 1, 0]]]
+    whole = "problem.loads=[{ x = 9, force = [2, 2] }]"
+    assert loads("problem.loads.0.x = [5, 6]", "problem.loads.1.x=3", whole) == [[[9, 2, 2]]]
+    both = "problem.loads = [[{ force = [1, 1] }], [{ force = [2, 2] }]]"
+    assert loads(both, "problem.loads.0.x=7") == [[[7, 1, 1]], [[7, 2, 2]]]
+    for assignment, message in {
+        "problem.loads.2.x=1": "problem.loads has 2 entries, numbered from 0",
+        "problem.supports.0.x=1": "no list or table for problem.supports",
+        "problem.loads=[{ fix = xy }]": "put text in quotes.*the shell",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            loads("", assignment)
+
+
+def test_a_fault_in_a_nested_setting_is_named_once_and_briefly():
+    class Load(Settings):
+        x: float
+
+    class Loaded(Settings):
+        loads: tuple[Load, ...] = Field(min_length=1)
+
+    for loads, message in [
+        ([{"X": 1}], "loads.0: unknown key 'X': did you mean 'x'?"),
+        ({"x": 1}, "loads = {'x': 1}: it must be a list, in square brackets"),
+        ([{}] * 7, "".join(f"loads.{place}: x is required; " for place in range(5)) + "and 2 more"),
+    ]:
+        with pytest.raises(InputError) as refusal:
+            Loaded(loads=loads)
+        assert str(refusal.value) == message
+
+
+def test_overrides_from_python_may_be_arrays_ranges_and_tuples(write_job):
+    overrides = {
+        "sweep.problem.angle": np.linspace(40, 50, 2),
+        "sweep.seed": range(2),
+        "problem.loads": ({"x": np.int64(3)},),
+    }
+    job = load_job(write_job(NESTED), overrides)
+    assert json.loads(json.dumps(list(expand(job.settings, job.axes)))) == [
+        [{"problem.kind": "any", "problem.loads": [{"x": 3}], "problem.angle": angle}, [0, 1]]
+        for angle in (40, 50)
+    ]
+    with pytest.raises(InputError, match="cannot hold"):
+        load_job(write_job(NESTED), {"problem.angle": object()})
+
+
+KEYS = st.sampled_from(["problem.a", "problem.b", "search.a", "training.c"])
+TABLES = st.lists(
+    st.dictionaries(st.sampled_from("xy"), st.integers(0, 3), min_size=1), min_size=1, max_size=2
+)
+VALUES = st.integers(0, 3) | st.text(max_size=2) | TABLES
+SWEEPS = st.dictionaries(KEYS, st.lists(VALUES, min_size=1, max_size=3, unique_by=repr), max_size=3)
+
+
+@given(st.dictionaries(KEYS, VALUES), SWEEPS, KEYS, VALUES)
+def test_an_override_pins_one_key_and_the_rest_stay_a_product(tmp_path_factory, settings, sweep, key, value):
+    job = Job("job", copy.deepcopy(settings), read_axes(sweep), tmp_path_factory.getbasetemp())
+    job.override(key, value)
+    rest = {name: values for name, values in sweep.items() if name != key}
+    expected = [
+        settings | dict(zip(rest, choice, strict=True)) | {key: value}
+        for choice in itertools.product(*rest.values())
+    ]
+    assert [point for point, _ in expand(job.settings, job.axes)] == expected
+
+    frozen = job.folder / "frozen.json"
+    frozen.write_text(json.dumps(job.frozen({})))
+    assert points(load_job(frozen)) == points(job)
