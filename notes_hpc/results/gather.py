@@ -1,5 +1,6 @@
 """`results.zarr`: the finished runs as chunked arrays with named dimensions, for xarray."""
 
+import json
 import math
 import re
 import warnings
@@ -14,7 +15,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.results import record
-from notes_hpc.results.reader import Attributes, read_runs, tabulate
+from notes_hpc.results.reader import Attributes, distinct_settings, read_runs, tabulate
 from notes_hpc.results.store import FORMAT_VERSION, Store
 from notes_hpc.settings import digest
 
@@ -27,14 +28,11 @@ _VALUES_PER_CHUNK = 2**21
 
 def gather(store: Store, pause: Callable[[], None]) -> None:
     """Bring `results.zarr` up to date. It is built aside and swapped in, so `pause` may raise at any time."""
-    import zarr
-
     target = store.root / "results.zarr"
     with store.in_turn("gather", pause), store.writing():
         run_ids = store.keys("runs")
         contents = digest(" ".join(sorted(run_ids)).encode())
-        is_there = (target / "zarr.json").exists()
-        if not run_ids or (is_there and zarr.open_group(target, mode="r").attrs.get("contents") == contents):
+        if not run_ids or _contents(target) == contents:
             return
         new, old = store.scratch(), store.scratch()
         try:
@@ -48,10 +46,17 @@ def gather(store: Store, pause: Callable[[], None]) -> None:
                 rmtree(leftover, ignore_errors=True)
 
 
+def _contents(folder: Path) -> object:
+    with suppress(OSError, ValueError, KeyError, TypeError):  # whatever is wrong with it, it is built again
+        return json.loads((folder / "zarr.json").read_bytes())["attributes"]["contents"]
+    return None
+
+
 def _write(
     folder: Path, store: Store, run_ids: set[str], attributes: dict[str, Any], pause: Callable[[], None]
 ) -> None:
     import zarr
+    from zarr.storage import LocalStore
 
     def read(run_id: str, name: str) -> Floats:
         pause()
@@ -62,15 +67,16 @@ def _write(
         kind = re.sub(r"\W", "_", run["settings"]["problem.kind"])
         grids[f"{kind}_{'x'.join(map(str, run['shape']))}"].append(run)
 
-    root = zarr.create_group(folder, attributes=attributes)
+    root = zarr.create_group(LocalStore(folder), attributes=attributes, zarr_format=3)
     for name, runs in grids.items():
         table = tabulate(runs)
-        shared = {key: value for run in runs for key, value in run["settings"].items() if key not in table}
+        settings = {key: value for labels in distinct_settings(runs) for key, value in labels.items()}
+        shared = {key: value for key, value in settings.items() if key not in table}
         group = root.create_group(name, attributes=shared)
         _write_columns(group, table)
         _write_arrays(group, read, list(table["run"]), tuple(runs[0]["shape"]), int(table["solves"].max()))
     with warnings.catch_warnings(action="ignore"):  # zarr notes that the v3 specification lacks this
-        zarr.consolidate_metadata(folder)
+        zarr.consolidate_metadata(root.store, zarr_format=3)
 
 
 def _write_columns(group: "zarr.Group", table: "pd.DataFrame") -> None:
@@ -78,7 +84,13 @@ def _write_columns(group: "zarr.Group", table: "pd.DataFrame") -> None:
         values = column.to_numpy()
         if values.dtype == object:
             values = column.fillna("").astype(str).to_numpy().astype(np.dtypes.StringDType())
-        group.create_array(name, data=values, chunks=values.shape, dimension_names=["run"])
+        group.create_array(_array_name(name), data=values, chunks=values.shape, dimension_names=["run"])
+
+
+def _array_name(column: str) -> str:
+    """A user's metric may have a name that zarr takes for a path or its own, or xarray for a dimension."""
+    name = re.sub(r"[/\\]", "_", column)
+    return f"column_{name}" if re.fullmatch(r"[xyz]|solve|axis_\d+|\.*|__.*|zarr\.json", name) else name
 
 
 def _write_arrays(

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-# Some parallel file systems are mounted without locks.
-_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
+# Some parallel file systems are mounted without locks. Cray's DVS gives the kernel's own ENOTSUPP, 524.
+_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524}
 
 
 class unless_removed(suppress):

@@ -1,6 +1,5 @@
 """Reading a store from Python, live or finished."""
 
-import json
 import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
 from notes_hpc.results import locks, record
+from notes_hpc.results.labels import as_toml, split_nested
 from notes_hpc.results.store import Shelf, Store
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ type Attributes = dict[str, Any]
 _COLUMNS = ["run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"]
 _LAST_COLUMNS = ["stop_reason", "error"]
 RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives"}
+_FACTS = {"row", "settings", "case", "cost_class", "maximise", "shape"}
 # A run moves from checkpoints to one of the others, so reading in this order never misses it.
 _SHELVES: tuple[Shelf, ...] = ("checkpoints", "failures", "runs")
 
@@ -31,7 +32,9 @@ def read_runs(store: Store, only: Collection[str] | None = None) -> dict[str, At
         for key in store.keys(shelf) if only is None else store.keys(shelf).intersection(only):
             with locks.unless_removed():  # it has just finished
                 run = record.read_attributes(store.path(shelf, key))
-                if "row" in run:  # training keeps its checkpoints here too
+                if "row" in run or shelf != "checkpoints":  # training keeps its checkpoints there too
+                    if not (run.keys() >= _FACTS and run["row"].get("run") == key):
+                        raise record.damaged(store.path(shelf, key), "it is not the record of this run")
                     # Seeds repeat most of a record, which would cost gigabytes in a large sweep.
                     row = {sys.intern(name): value for name, value in run.pop("row").items()}
                     found[key] = shared.setdefault(repr(run), run) | {"row": row}
@@ -48,9 +51,21 @@ def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     rows = pd.DataFrame([run["row"] for run in runs])
     metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
     rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype({"objective": float})
-    settings = pd.DataFrame([{key: _cell(value) for key, value in run["settings"].items()} for run in runs])
+    labels = [{key: _cell(value) for key, value in table.items()} for table in distinct_settings(runs)]
+    places = {identity: place for place, identity in enumerate(_by_identity(runs))}
+    settings = pd.DataFrame(labels).iloc[[places[id(run["settings"])] for run in runs]].set_axis(rows.index)
     varied = [name for name in settings if _varies(settings[name], rows["method"])]
     return pd.concat([rows, settings[varied]], axis=1).sort_values([*varied, "seed", "run"], key=_sortable)
+
+
+def _by_identity(runs: Iterable[Attributes]) -> dict[int, dict[str, Any]]:
+    """`read_runs` gives all the seeds of a case one table of settings."""
+    return {id(run["settings"]): run["settings"] for run in runs}
+
+
+def distinct_settings(runs: Iterable[Attributes]) -> list[dict[str, Any]]:
+    """Under the names that their columns would have."""
+    return split_nested(list(_by_identity(runs).values()))
 
 
 def _varies(setting: "pd.Series", methods: "pd.Series") -> bool:
@@ -59,7 +74,7 @@ def _varies(setting: "pd.Series", methods: "pd.Series") -> bool:
 
 
 def _cell(value: object) -> object:
-    return json.dumps(value) if isinstance(value, list | dict) else value
+    return as_toml(value) if isinstance(value, list | dict) else value
 
 
 def _sortable(column: "pd.Series") -> "pd.Series":

@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import InputError, StorageError
 from notes_hpc.results import locks, record
+from notes_hpc.settings import expand_home
 
 FORMAT_VERSION = 1
 # Names a file that any saved work removes. Its survival tells a requeued job that it is stuck.
@@ -41,7 +42,7 @@ class Store:
     @classmethod
     def inspect(cls, folder: str | Path) -> Self:
         """The store that is there or could be made there. Nothing is written."""
-        root = Path(folder).absolute()
+        root = expand_home(folder).absolute()
         try:
             # Listed before the marker is read, since another driver may be creating the store.
             occupied = any(not entry.name.startswith((_MARKER, "lost+found")) for entry in root.iterdir())
@@ -111,8 +112,11 @@ class Store:
                 temporary.unlink(missing_ok=True)
 
     def write_once(self, path: Path, content: bytes) -> None:
-        if not path.exists():
-            self.write(path, content)
+        """A copy that is already there is kept only if it is true: workers load these as models and code."""
+        with suppress(OSError):
+            if path.stat().st_size == len(content) and path.read_bytes() == content:
+                return
+        self.write(path, content)
 
     def path(self, shelf: Shelf, key: str) -> Path:
         return self.root / shelf / (key + record.SUFFIX)
@@ -151,7 +155,14 @@ class Store:
     def jobs(self) -> list[dict[str, Any]]:
         """Each set of runs that a job has asked of this store, oldest first."""
         paths = sorted(self.root.glob("jobs/[!.]*.json"), key=lambda path: path.stat().st_mtime)
-        return list({job["key"]: job for job in (json.loads(path.read_bytes()) for path in paths)}.values())
+        jobs = {}
+        for path in paths:
+            try:
+                job = json.loads(path.read_bytes())
+                jobs[job["key"]] = job
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(f"{path} is damaged ({error}): run its job again, or delete it") from None
+        return list(jobs.values())
 
     def lock_path(self, key: str) -> Path:
         return self.root / "locks" / key

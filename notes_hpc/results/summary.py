@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from notes_hpc.problems.base import Problem
 from notes_hpc.results.reader import Attributes, Results, tabulate
+from notes_hpc.results.text import with_footnotes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +47,7 @@ def picture_best(summary: "pd.DataFrame", results: Results, problems: Mapping[st
     """A PNG of the best design of each of the summary's first rows."""
     from matplotlib.figure import Figure
 
-    shown = summary.head(MAX_PICTURED)
+    shown, _ = with_footnotes(summary.head(MAX_PICTURED))
     columns = min(3, math.ceil(math.sqrt(len(shown))))
     rows = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(4.6 * columns, 2.1 * rows), layout="constrained")

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 _STATES = ("done", "running", "stopped", "pending", "failed")
 _IDS_SHOWN = 3
+_MAX_NESTED_CHARACTERS = 40
+_FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # the last four are full-width
 
 
 def duration(seconds: float) -> str:
@@ -20,14 +22,31 @@ def duration(seconds: float) -> str:
 def as_csv(table: "pd.DataFrame") -> str:
     def as_text(value: object) -> object:
         """A spreadsheet would run a label that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value
+        return f"'{value}" if isinstance(value, str) and _FORMULA_START.match(value) else value
 
     labels = {name: table[name].map(as_text) for name in table.select_dtypes(exclude=["number", "bool"])}
-    return str(table.assign(**labels).to_csv(index=False))
+    safe = table.assign(**labels).rename(columns=as_text)
+    # The writer quotes only the line breaks that it uses itself, and a bare CR would start a row.
+    quoted_and_not = str(safe.to_csv(index=False, lineterminator="\r\n")).split('"')
+    quoted_and_not[::2] = (text.replace("\r\n", "\n") for text in quoted_and_not[::2])
+    return '"'.join(quoted_and_not)
+
+
+def with_footnotes(table: "pd.DataFrame") -> tuple["pd.DataFrame", list[str]]:
+    """Long lists and tables give way to numbers, which the lines explain."""
+    numbered, lines = {}, []
+    for name, values in table.select_dtypes(exclude=["number", "bool"]).items():
+        nested = [text for text in values.unique() if isinstance(text, str) and text.startswith(("[", "{"))]
+        if max(map(len, nested), default=0) > _MAX_NESTED_CHARACTERS:
+            marks = {text: f"#{number}" for number, text in enumerate(nested, start=1)}
+            numbered[name] = values.map(marks).fillna(values)
+            lines += [f"{name} {mark} = {text}" for text, mark in marks.items()]
+    return table.assign(**numbered), lines
 
 
 def as_columns(table: "pd.DataFrame") -> str:
     """Not DataFrame.to_string, which takes seconds for ten thousand rows."""
+    table, footnotes = with_footnotes(table)
     columns = []
     for name, values in table.dropna(axis=1, how="all").items():
         cells = [
@@ -38,7 +57,8 @@ def as_columns(table: "pd.DataFrame") -> str:
         columns.append(
             [cell.rjust(width) if values.dtype.kind in "if" else cell.ljust(width) for cell in cells]
         )
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)) or "no runs yet"
+    rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    return "\n".join([*rows, "", *footnotes]).rstrip() or "no runs yet"
 
 
 def describe(status: Status) -> str:
