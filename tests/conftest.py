@@ -1,5 +1,6 @@
 import os
 import shutil
+from unittest import mock
 
 import pytest
 from harness import REAL_PHYSICS, ROOT, STAND_IN, fingerprint
@@ -39,6 +40,19 @@ def write_job(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def undisturbed(tmp_path):
+    """Gives a job's fingerprint from a serial run, which need not sit through the stand-in's sleeps."""
+
+    def results_of(job, overrides=None):
+        with mock.patch("time.sleep", lambda seconds: None):
+            return fingerprint(
+                run(job, tmp_path / "undisturbed", executor="serial", overrides=overrides).folder
+            )
+
+    return results_of
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,14 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 _WORTH_STARTING_RAY_SECONDS = 30.0
-_TASK_COUNT_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def _launched_tasks() -> int:
+    names = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"]
+    # In the shell of `srun --ntasks=8 --pty bash`, the step's tasks are not copies of this command.
+    if not ("SLURM_PTY_PORT" in os.environ and os.isatty(0)):
+        names.append("SLURM_STEP_NUM_TASKS")
+    return next((int(os.environ[name]) for name in names if name in os.environ), 1)
 
 
 class Launch(Settings):
@@ -37,14 +44,18 @@ class Launch(Settings):
 
     def mpi_world(self) -> "Intracomm | None":
         """The world, if this process is one of several ranks that should work together."""
-        tasks = next((int(os.environ[name]) for name in _TASK_COUNT_VARIABLES if name in os.environ), 1)
+        tasks = _launched_tasks()
         if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1 and not self.ray_address)):
             return None
         require_extra("mpi", "mpi4py")
         if len(resources.allocated_cpus()) > 1 and any(Path(sys.prefix).glob("conda-meta/mpich-5.0.*")):
             # Across nodes, this MPICH's UCX layer hangs in PETSc's receives from any source.
             os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
-        from mpi4py.MPI import COMM_WORLD
+        try:
+            from mpi4py.MPI import COMM_WORLD
+        except (ImportError, RuntimeError) as error:  # its wheels look for an MPI library only now
+            cause = " ".join(str(error).split())
+            raise InputError(f"mpi4py finds no MPI library, so load your site's module: {cause}") from None
 
         stop.reclaim_signals()
         if COMM_WORLD.size < tasks:

@@ -3,7 +3,9 @@
 import math
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -15,6 +17,7 @@ from notes_hpc.job.plan import Case
 PROCESS_BYTES = 600 * 2**20  # Python with its libraries, and the final checks of a run
 _BASIS_BYTES_PER_CELL = 512  # 128 functions in single precision
 _KEPT_PIXEL_VECTORS, _PIXEL_VECTORS_PER_CANDIDATE = 100, 8  # roughly, in a method without a decoder
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def allocated_cpus() -> list[int]:
@@ -23,21 +26,27 @@ def allocated_cpus() -> list[int]:
     return [int(cpus) for cpus, nodes in counts for _ in range(int(nodes or 1))]
 
 
+def _control_group_limits(controller: str, name: str) -> Iterator[list[int]]:
+    """The numbers in a file of each control group that holds us, as containers and Slurm jobs are held."""
+    with suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):  # absent, or "max"
+                    yield list(map(int, (_GROUPS / controller / folder / name).read_text().split()))
+
+
 def local_cpus() -> int:
+    limits = [math.ceil(quota / period) for quota, period in _control_group_limits("", "cpu.max")]
     usable = len(os.sched_getaffinity(0))
-    return min(usable, int(os.environ.get("SLURM_CPUS_ON_NODE", usable)))
+    return min(usable, int(os.environ.get("SLURM_CPUS_ON_NODE", usable)), *limits)
 
 
 def local_memory_bytes() -> int:
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError):  # containers and Slurm jobs are held to less by a control group
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            for folder in (group, *group.parents):
-                for name in (f"{folder}/memory.max", f"memory/{folder}/memory.limit_in_bytes"):
-                    with suppress(OSError, ValueError):
-                        limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return int(min(limits))
+    limits = chain(
+        *_control_group_limits("", "memory.max"), *_control_group_limits("memory", "memory.limit_in_bytes")
+    )
+    return int(min([psutil.virtual_memory().total, *limits]))
 
 
 def memory_bytes_per_rank(case: Case) -> int:

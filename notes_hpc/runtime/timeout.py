@@ -11,11 +11,12 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from notes_hpc.errors import RunError
-from notes_hpc.runtime.executors.base import execute, pack, unpack
+from notes_hpc.runtime.executors.base import environment, execute, outside_mpi, pack, unpack
 from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
 from notes_hpc.search.scorer import Final, Scorer
 
 SETUP_SECONDS = 300.0  # on top of the limit, for loading, compiling and a run's final checks
+_LONGEST_ALARM_SECONDS = 1e8  # the timer overflows not far beyond
 
 
 def timed_out(limit_seconds: float) -> RunError:
@@ -59,10 +60,10 @@ class TimedScorer:
 @cache
 def _child() -> tuple[subprocess.Popen[bytes], Connection]:
     ours, theirs = Pipe()
-    # It must not take itself for a rank of its parent's MPI job.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("PMI", "OMPI_"))}
-    command = [sys.executable, "-m", __name__, str(theirs.fileno())]
-    process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables, start_new_session=True)
+    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+    # It imports from where its parent does, which need not include the working folder.
+    with outside_mpi(), environment(PYTHONPATH=os.pathsep.join(sys.path)):
+        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
     theirs.close()
     return process, ours
 
@@ -75,7 +76,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 def _alarm(seconds: float) -> None:
     """SIGALRM's default action ends the process, whoever holds the interpreter's lock."""
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, min(seconds, _LONGEST_ALARM_SECONDS))
 
 
 def _score(build: Callable[[], Scorer], limit_seconds: float, vectors: Vectors, query: Query) -> Scores:

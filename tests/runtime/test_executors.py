@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from notes_hpc import open_results, run
+from notes_hpc.results.ledger import read_usage
+from notes_hpc.results.store import Store
 from notes_hpc.runtime.scoring import chunk_sizes
 
 
@@ -27,6 +29,9 @@ def test_results_are_identical(real_job, real_results, out, executor, processes,
     launcher = mpiexec(processes) if executor == "mpi" else ()
     cli("run", real_job, "--out", out, "--grain", grain, *options, launcher=launcher)
     assert fingerprint(out) == real_results
+    [usage] = read_usage(Store.open(out))
+    assert (usage.executor, usage.workers) == (executor, processes - (executor == "mpi"))
+    assert 0 < usage.busy_fraction <= 1
 
 
 def test_groups_of_ranks_share_petsc_solves_beside_lone_ranks(write_job, out, tmp_path):

@@ -18,16 +18,16 @@ POPULATION = 8
 
 
 @pytest.fixture
-def sweep(write_job, tmp_path):
+def sweep(write_job, undisturbed, tmp_path):
     """A job, its log of solves, and what it gives when left alone."""
 
     def write(seeds, runtime=EVERY_GENERATION, sleep_seconds=0.001):
         log = tmp_path / "solves.log"
         problem = f"problem = [{{ log = '{log}', sleep_seconds = {sleep_seconds} }}]"
         job = write_job(f"{STAND_IN}{runtime}[sweep]\nseed = {{ count = {seeds} }}\n{problem}")
-        run(job, tmp_path / "undisturbed", executor="serial")
+        expected = undisturbed(job)
         log.unlink()
-        return job, log, fingerprint(tmp_path / "undisturbed")
+        return job, log, expected
 
     return write
 

@@ -25,8 +25,8 @@ def is_loopback(address):
 
 
 def test_local_ray_stays_on_loopback_behind_a_token_and_can_be_joined_with_it(write_job, out, tmp_path):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", HOLD_A_CLUSTER], text=True, **pipes) as holder:
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"PMI_RANK": "0"}}
+    with subprocess.Popen([sys.executable, "-c", HOLD_A_CLUSTER], text=True, **options) as holder:
         address, token = holder.stdout.readline().split()
         family = [psutil.Process(holder.pid), *psutil.Process(holder.pid).children(recursive=True)]
         ends = [
@@ -35,6 +35,8 @@ def test_local_ray_stays_on_loopback_behind_a_token_and_can_be_joined_with_it(wr
         assert ends
         assert all(map(is_loopback, ends)), ends
         assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
+        # A worker that starts PETSc must not take itself for the rank that srun launched.
+        assert not any("PMI_RANK" in process.environ() for process in family[1:])
 
         loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         impatient = {"RAY_py_gcs_connect_timeout_s": "2", "RAY_nums_py_gcs_reconnect_retry": "1"}

@@ -1,5 +1,6 @@
 """Workers as Ray actors, replaced when they die."""
 
+import os
 import time
 from typing import Any, Self
 
@@ -8,13 +9,22 @@ from threadpoolctl import threadpool_limits
 
 from notes_hpc.errors import InputError
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.executors.base import Executor, Task, WorkerLost, defer_to_driver, execute_packed, pack
+from notes_hpc.runtime.executors.base import (
+    ONE_THREAD,
+    Executor,
+    Task,
+    WorkerLost,
+    defer_to_driver,
+    execute_packed,
+    pack,
+)
 
 _START_SECONDS = 600.0
 
 
 class Worker:
     def start(self) -> None:
+        os.environ.update(ONE_THREAD)  # an existing cluster has an environment of its own
         threadpool_limits(1)
         defer_to_driver()
         stop.reclaim_signals()  # Slurm sends SIGTERM to workers too, and they should checkpoint

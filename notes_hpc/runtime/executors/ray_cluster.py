@@ -20,7 +20,7 @@ from typing import Any
 from unittest import mock
 
 from notes_hpc.errors import InputError, RunError
-from notes_hpc.runtime.executors.base import environment
+from notes_hpc.runtime.executors.base import environment, outside_mpi
 from notes_hpc.runtime.resources import allocated_cpus, local_memory_bytes
 
 _OBJECT_STORE_BYTES = 2**29  # only final designs pass through it; the default reserves 30% of the node
@@ -31,6 +31,8 @@ _NO_REPORTING = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "GRPC_VERBOSITY": "ERROR",
 }
+# Ray gives a worker a minute to start, and a node's worth of them importing from a shared disk can take more.
+_PATIENCE = {"RAY_worker_register_timeout_seconds": "600"}
 
 
 @contextmanager
@@ -73,7 +75,11 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
-        stack.enter_context(environment(**variables, **_NO_REPORTING))
+        if allocated_cpus():
+            # Ray kills workers when the whole node is 95% full, though other jobs may have filled it.
+            variables["RAY_memory_monitor_refresh_ms"] = "0"
+        stack.enter_context(environment(**variables, **_NO_REPORTING, **_PATIENCE))
+        stack.enter_context(outside_mpi())
         import ray
         from ray._private import node, ray_constants
 
@@ -91,16 +97,19 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
             tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
         )
         stack.callback(ray.shutdown)
-        context = ray.init(
-            address="local",
-            num_cpus=cpus,
-            num_gpus=0,
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=folder,
-            _node_ip_address=node_address or "127.0.0.1",
-            **_QUIET,
-        )
+        try:
+            context = ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=0,
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                _temp_dir=folder,
+                _node_ip_address=node_address or "127.0.0.1",
+                **_QUIET,
+            )
+        except Exception as error:  # Ray raises the base class when a node is slow to start
+            raise RunError(f"Ray did not start, so try again or use another executor: {error}") from None
         yield context.address_info["gcs_address"], folder
 
 
@@ -110,6 +119,7 @@ def _allocation(worker_bytes: int) -> Iterator[None]:
     on_every_node = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--overlap"]
     on_every_node += [
         "--whole",
+        "--cpu-bind=none",  # a site's default may hold a task, and so all its workers, to one core
         "--mpi=none",
         "--export=ALL",
         "--no-kill",

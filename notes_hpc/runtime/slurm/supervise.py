@@ -32,8 +32,10 @@ def supervise(command: list[str], max_stalled_requeues: int) -> int:
     received: dict[int, float] = {}
     for number in (signal.SIGUSR1, signal.SIGTERM):
         signal.signal(number, lambda number, _: received.setdefault(number, time.monotonic()))
+    # After sbatch --export=NONE, the default at some sites, srun would pass on neither this nor any module.
+    variables = {STALL_MARKER_VARIABLE: str(marker), "SLURM_EXPORT_ENV": "ALL"}
     try:
-        child = subprocess.Popen(command, env=os.environ | {STALL_MARKER_VARIABLE: str(marker)})
+        child = subprocess.Popen(command, env=os.environ | variables)
     except OSError as error:
         marker.unlink()
         raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
@@ -64,7 +66,7 @@ def _scontrol(*arguments: str) -> str:
     """Patiently: a whole array reaches its limit at once, and may swamp the controller."""
     for attempt in range(_SCONTROL_ATTEMPTS):
         time.sleep(random.uniform(0, 3 * attempt))
-        result = subprocess.run(["scontrol", *arguments], capture_output=True, text=True, check=False)
+        result = subprocess.run(["scontrol", *arguments], capture_output=True, errors="replace", check=False)
         if not result.returncode:
             return result.stdout
     raise RunError(f"scontrol {' '.join(arguments)} failed, so submit the job again: {result.stderr.strip()}")

@@ -1,0 +1,54 @@
+"""What a process makes of the place that it was started in."""
+
+import os
+import sys
+
+import pytest
+from harness import STAND_IN, cli
+
+from notes_hpc import InputError, open_results
+from notes_hpc.runtime import resources
+from notes_hpc.runtime.launch import Launch
+
+
+def test_an_interactive_shell_of_several_tasks_is_no_mpi_job(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
+    monkeypatch.setenv("SLURM_PTY_PORT", "1")
+    monkeypatch.setattr(os, "isatty", lambda descriptor: True)
+    assert Launch().mpi_world() is None
+
+
+def test_mpi4py_without_its_library_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
+    with pytest.raises(InputError, match="no MPI library"):
+        Launch(executor="mpi").mpi_world()
+
+
+def test_control_groups_bound_cores_and_memory(tmp_path, monkeypatch):
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    files = {
+        "own": "0::/job/step",
+        "job/step/cpu.max": "max 100000",
+        "job/step/memory.max": "max",
+        "job/cpu.max": "250000 100000",
+        "job/memory.max": "123456",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(resources, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_GROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+    assert (resources.local_cpus(), resources.local_memory_bytes()) == (3, 123456)
+
+
+def test_a_timed_solve_takes_any_limit_and_imports_only_from_where_its_parent_does(
+    write_job, out, monkeypatch
+):
+    job = write_job(STAND_IN + "[runtime]\nsolve_timeout_seconds = 1e300")
+    (job.parent / "elsewhere").mkdir()
+    (job.parent / "elsewhere" / "pydantic.py").write_text("raise SystemExit")
+    monkeypatch.chdir(job.parent / "elsewhere")
+    # As the installed command does, which leaves the working folder off its path.
+    cli("run", job, "--out", out, launcher=["sh", "-c", 'exec "$0" -P "$@"'])
+    assert open_results(out).table()["status"].tolist() == ["done"]
