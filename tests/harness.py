@@ -19,6 +19,7 @@ kind = "standin:Match"
 [decoder]
 model = "shipped:metagrating"
 [search]
+method = "notes"
 population = 8
 solves = 60
 """
@@ -28,7 +29,8 @@ REAL_PHYSICS = """
 population = 8
 solves = 60
 [sweep]
-seed = [0, 1]
+seed = [0]
+"search.method" = ["notes", "notes-plus"]
 problem = [
   { kind = "metagrating", wavelength_nm = 950, angle_deg = 55, material = 3.6, orders = 12 },
   { kind = "metagrating", wavelength_nm = 800, angle_deg = 45, material = "silicon", orders = 8 },
@@ -43,6 +45,7 @@ width = 97
 height = 33
 volume = 0.45
 [search]
+method = "notes"
 population = 4
 solves = 8
 start_scale = 0

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import DatasetRecipe
-from notes_hpc.problems.optimisers import Optimiser, Refiner, Space
+from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.refining import Refiner
 from notes_hpc.settings import Settings
 
 if TYPE_CHECKING:

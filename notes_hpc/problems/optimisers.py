@@ -31,6 +31,9 @@ class Solves(Protocol):
     @property
     def remaining(self) -> int: ...
 
+    @property
+    def least_loss(self) -> float: ...
+
     def losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]: ...
 
     def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]: ...
@@ -47,8 +50,9 @@ class Options(NamedTuple):
 type Optimiser = Callable[[Solves, Options, np.random.Generator], None]
 
 
-class Refiner(Protocol):
-    """Local search in one of a problem's own spaces."""
+class Found(NamedTuple):
+    vector: Floats
+    loss: float
 
 
 def loss_in(space: str, solves: Solves) -> Loss:

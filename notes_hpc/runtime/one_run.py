@@ -122,9 +122,11 @@ class _Attempt:
             self._store.load("checkpoints", self._id),
             *(self._store.load(*other) for other in order.siblings),
         ]
+        decoder = load_decoder(order.model_path) if order.model_path else None
         self._evaluator = Evaluator(
             lambda vectors, query: self._scorer.score(vectors, query),
-            latent_size=load_decoder(order.model_path).latent_size if order.model_path else 0,
+            latent_size=decoder.latent_size if decoder else 0,
+            decoder=decoder,
             budget=self._case.search.solves,
             maximise=self._case.problem.maximise,
             corners=self._case.problem.corners,

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from notes_hpc.decoders.deeponet import Decoder, GridDecoder
+from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems.base import Problem
 from notes_hpc.runtime.scheduler import Scheduler
 from notes_hpc.runtime.timeout import SETUP_SECONDS, TimedScorer, timed_out
 from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
-from notes_hpc.search.scorer import Final, LocalScorer, Scorer
+from notes_hpc.search.scorer import Final, LocalScorer, Scorer, grid_of
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -32,23 +32,13 @@ class Scene(NamedTuple):
         if self.timeout_seconds and not communicator:
             return TimedScorer(self._replace(timeout_seconds=None).scorer, self.timeout_seconds)
         problem = self.problem.on(communicator) if communicator else self.problem
-        rows = _own_rows(problem, communicator)
-        grid = _grid(self.model_path, problem.shape, rows) if self.model_path else None
+        place = (communicator.rank, communicator.size) if communicator else (0, 1)
+        grid = grid_of(load_decoder(self.model_path), problem.shape, *place) if self.model_path else None
         return LocalScorer(problem, grid, communicator)
-
-
-def _own_rows(problem: Problem, communicator: "Intracomm | None") -> slice:
-    rank, ranks = (communicator.rank, communicator.size) if communicator else (0, 1)
-    return slice(problem.shape[0] * rank // ranks, problem.shape[0] * (rank + 1) // ranks)
 
 
 # A store names its models by their contents, so the path is a safe key.
 load_decoder = lru_cache(maxsize=4)(Decoder.load)
-
-
-@lru_cache(maxsize=2)
-def _grid(model_path: Path, shape: tuple[int, ...], rows: slice) -> GridDecoder:
-    return load_decoder(model_path).on_grid(shape, rows)
 
 
 def _score(scene: Scene, vectors: Vectors, query: Query, communicator: "Intracomm | None") -> Scores:

@@ -1,20 +1,24 @@
-"""pycma, kept away from global random state, the file system and its accidental stop rules."""
+"""pycma, with its own generator, no files and none of its accidental stop rules."""
 
 import sys
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.search.evaluator import Evaluator
+from notes_hpc.search.evaluator import Evaluator, Vectors
 
 _FLAT_GENERATIONS = 50
 _MAX_FULL_COVARIANCE_SIZE = 1024  # memory grows as its square, and the time of an update as its cube
+_TWO_POINT_SIZE = 300  # from here, pycma spends two candidates a generation on adapting its step
 _STOP_REASONS = {
     "tolflatfitness": f"scores were flat for {_FLAT_GENERATIONS} generations: more seeds may do better",
     "tolfacupx": "the step size diverged: sigma0 may be far too small",
+    "tolconditioncov": "the covariance became ill-conditioned: some directions may have no effect",
+    "tolupsigma": "the search crept with ever smaller gains: more seeds may do better",
 }
 
 
@@ -39,7 +43,10 @@ def minimise(
     sigma0: float,
     population: int,
     generator: np.random.Generator,
+    *,
+    enough: Callable[[Vectors, Floats], bool] = lambda vectors, losses: False,
 ) -> str:
+    """`enough` is shown each scored generation, and may end the search."""
     options = {
         "popsize": population,
         "seed": np.nan,  # any number would seed NumPy's global generator, and 0 means the clock
@@ -56,11 +63,13 @@ def minimise(
         "maxiter": np.inf,
         "CMA_diagonal": len(start) > _MAX_FULL_COVARIANCE_SIZE or 0,
     }
+    if len(start) >= _TWO_POINT_SIZE:
+        options["CMA_mirrors"] = 0  # else a small population would draw almost no new direction
     strategy = _import_cma().CMAEvolutionStrategy(start, sigma0, options)
     while True:
         asked = strategy.ask()
         scored, losses = evaluator.losses(np.array(asked), space)
-        if not evaluator.remaining:
+        if enough(scored, losses) or not evaluator.remaining:
             return "used its budget"
         # They differ only when replaying what another type of CPU sampled.
         told = (

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Solves, lbfgs, loss_in
+from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Found, Solves, lbfgs, loss_in
 
 # Resuming replays L-BFGS from its gradients. When they fill this, it forgets its curvature and goes on.
 _KEPT_GRADIENT_BYTES = 32 * 2**20
@@ -29,7 +29,7 @@ def from_starts(
     return "used its budget" if solves.remaining < SOLVES_TO_DESCEND else "finished its starts"
 
 
-def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float) -> None:
+def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float) -> Found:
     steps = max(_MIN_LEG_STEPS, _KEPT_GRADIENT_BYTES // start.nbytes)
     while True:
         vector = solves.state.get("vector", start)
@@ -37,4 +37,4 @@ def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float
         if not descent.cut_short:
             break
         solves.mark(solves.state | {"vector": descent.vector})
-    solves.losses(descent.vector[None], space)
+    return Found(descent.vector, float(solves.losses(descent.vector[None], space)[1][0]))

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays, Singles
+from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import RunError
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES
 
@@ -62,6 +63,7 @@ class Evaluator:
         latent_size: int,
         budget: int,
         maximise: bool,
+        decoder: Decoder | None = None,
         corners: int = 1,
         relaxed_gradients: bool = False,
         history: NamedArrays | None = None,
@@ -72,6 +74,7 @@ class Evaluator:
         A design takes `corners` solves. Searches see their `budget`, and what is `remaining`, in designs.
         """
         self.latent_size, self.budget, self._corners = latent_size, budget // corners, corners
+        self.decoder = decoder
         self._score, self._before_solving = score, before_solving
         self._sign, self._relaxed_gradients = -1.0 if maximise else 1.0, relaxed_gradients
         self._columns: NamedArrays = {
@@ -94,6 +97,11 @@ class Evaluator:
     @property
     def remaining(self) -> int:
         return self.budget - self._asked // self._corners
+
+    @property
+    def least_loss(self) -> float:
+        """Of the designs so far that could be the result."""
+        return self._sign * self._best.objective if self._best else np.inf
 
     def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
         """Score as many as the budget allows. Gives the vectors as scored, and values to minimise."""
@@ -161,8 +169,7 @@ class Evaluator:
         self._asked = rows.stop
         losses: Floats = self._sign * self._columns["objectives"][rows][:: self._rows(query)]
         least = np.fmin.reduce(losses, initial=np.inf)
-        to_beat = self._sign * self._best.objective if self._best else np.inf
-        if least < to_beat and not self._is_relaxed(query):
+        if least < self.least_loss and not self._is_relaxed(query):
             vector = vectors[np.argmax(losses == least)].copy()
             self._best = Candidate(vector, self._sign * float(least), query.space)
         self._clock = time.perf_counter()

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
@@ -14,18 +14,28 @@ from notes_hpc.problems.optimisers import Optimiser, Options, Solves
 from notes_hpc.search.cmaes import minimise
 from notes_hpc.search.descent import descend_by_lbfgs, from_starts
 from notes_hpc.search.evaluator import Evaluator
+from notes_hpc.search.plus import Plus
 from notes_hpc.settings import Settings, unknown
 
 _LATENT_TOLERANCE = 1e-5
 _PIXEL_TOLERANCE = 1e-7
 
+_CMA_DEFAULTS = {"population": 20, "sigma0": 1.0, "start_scale": 1.0}
+_TOPOPT_DEFAULTS: dict[str, object] = {"variant": "auto", "start": "random", "starts": None}
+_PLUS_DEFAULTS: dict[str, object] = {
+    "gradients": True,
+    "screen": None,
+    "latent_solves": None,
+    "offspring": True,
+}
+
 
 class SearchSettings(Settings):
     """A method ignores the settings that it has no default for, so that one table serves a sweep of all."""
 
-    neutral_values: ClassVar[Mapping[str, object]] = {"variant": "auto", "start": "random", "starts": None}
+    neutral_values: ClassVar[Mapping[str, object]] = _TOPOPT_DEFAULTS | _PLUS_DEFAULTS
 
-    method: str = "notes"
+    method: str = "notes-plus"
     population: int = Field(20, ge=3, le=100_000)
     solves: int = Field(2000, ge=1, le=10_000_000)
     # Both in standard deviations of the training latents, or in logits.
@@ -34,6 +44,11 @@ class SearchSettings(Settings):
     variant: str = "auto"
     start: Literal["random", "uniform"] = "random"
     starts: PositiveInt | None = None  # as many as the budget allows
+    gradients: bool = True  # where the problem has them
+    # These two follow the budget unless they are given.
+    screen: NonNegativeInt | None = None
+    latent_solves: NonNegativeInt | None = None
+    offspring: bool = True
 
     @field_validator("method")
     @classmethod
@@ -55,6 +70,11 @@ class SearchSettings(Settings):
             return settings.model_copy(update=method.fit(problem, settings))
         except InputError as error:
             raise InputError(f"method = {self.method!r}: {error}") from None
+
+    @property
+    def solves_at_once(self) -> int:
+        """For most of a run, and so the most workers that it can keep busy."""
+        return 1 if self.method == "notes-plus" and self.gradients else self.population
 
     def labels(self, table: str) -> dict[str, Any]:
         used = {f"{table}.{key}" for key in ("method", "solves", *METHODS[self.method].defaults)}
@@ -141,15 +161,23 @@ def _fit_glonet(problem: Problem, settings: SearchSettings) -> Mapping[str, obje
     return _fit_gradients(problem, settings)
 
 
-_CMA_DEFAULTS = {"population": 20, "sigma0": 1.0, "start_scale": 1.0}
+def _fit_plus(problem: Problem, settings: SearchSettings) -> Mapping[str, object]:
+    return {"gradients": settings.gradients and not problem.why_no_gradient()}
+
 
 METHODS = {
+    "notes-plus": Method(
+        lambda *arguments: Plus(*arguments).search(),
+        {"population": 12, "sigma0": 0.3, **_PLUS_DEFAULTS},
+        uses_decoder=True,
+        fit=_fit_plus,
+    ),
     "notes": Method(partial(_cma, "latent"), _CMA_DEFAULTS, uses_decoder=True, extendable=True),
     "cma-pca": Method(partial(_cma, "pca"), _CMA_DEFAULTS, uses_decoder=True, extendable=True),
     "cma-pixels": Method(partial(_cma, "pixels"), _CMA_DEFAULTS, uses_decoder=False, extendable=True),
     "lbfgs-deeponet": Method(
         _latent_lbfgs, {"start_scale": 1.0, "starts": None}, uses_decoder=True, fit=_fit_gradients
     ),
-    "topopt": Method(_topopt, SearchSettings.neutral_values, uses_decoder=False, fit=_fit_topopt),
+    "topopt": Method(_topopt, _TOPOPT_DEFAULTS, uses_decoder=False, fit=_fit_topopt),
     "glonet": Method(_glonet, {"population": 5}, uses_decoder=False, fit=_fit_glonet),
 }

@@ -4,12 +4,13 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.decoders.deeponet import GridDecoder
+from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.errors import RunError
 from notes_hpc.problems.base import Metrics, Problem
 from notes_hpc.search.evaluator import LATENT_SPACES, Candidate, Query, Scores, Vectors
@@ -22,6 +23,16 @@ _CELLS_SOLVED_AT_ONCE = 2**14  # stays in cache, yet shares the overhead of a ca
 _MAX_CELLS_FOR_GRADIENT_NORM = 2**17  # beyond it, a gradient needs memory that the search did not
 _GREY_LOGIT = math.log(9)  # an output between 0.1 and 0.9
 _NUMERICAL_FAILURES = (np.linalg.LinAlgError, ArithmeticError)
+
+
+@lru_cache(maxsize=2)
+def _kept_grid(decoder: Decoder, shape: tuple[int, ...], rows: slice) -> GridDecoder:
+    return decoder.on_grid(shape, rows)
+
+
+def grid_of(decoder: Decoder, shape: tuple[int, ...], rank: int = 0, ranks: int = 1) -> GridDecoder:
+    """The decoder on one rank's rows. A process's runs share it."""
+    return _kept_grid(decoder, shape, slice(shape[0] * rank // ranks, shape[0] * (rank + 1) // ranks))
 
 
 class Final(NamedTuple):

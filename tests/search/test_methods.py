@@ -19,6 +19,7 @@ from notes_hpc.search.methods import METHODS, SearchSettings
 from notes_hpc.search.scorer import LocalScorer
 
 DECODER = Decoder.load(ROOT / "notes_hpc/decoders/shipped/metagrating.safetensors")
+BEAM_DECODER = Decoder.load(ROOT / "notes_hpc/decoders/shipped/mbb.safetensors")
 GRATING = {"wavelength_nm": 950, "angle_deg": 55, "material": 3.6, "orders": 8, "cells": 128}
 GRATING_TABLE = '[problem]\nkind = "metagrating"\n' + "".join(f"{k} = {v}\n" for k, v in GRATING.items())
 BEAM = {"width": 24, "height": 8, "volume": 0.5}
@@ -27,7 +28,12 @@ BEAM_TABLE = '[problem]\nkind = "mbb"\n' + "".join(f"{k} = {v}\n" for k, v in BE
 ON_GRATINGS = [{"method": name} for name in METHODS] + [
     {"method": "topopt", "variant": variant} for variant in ("adjoint", "lbfgs")
 ]
-ON_BEAMS = [{"method": "cma-pixels"}] + [
+ON_GRATINGS += [{"method": "notes-plus", "gradients": "false"}]
+ON_BEAMS = [
+    {"method": "cma-pixels"},
+    {"method": "notes-plus"},
+    {"method": "notes-plus", "gradients": "false"},
+] + [
     {"method": "topopt", "variant": variant, "start": start}
     for variant in ("optimality", "lbfgs")
     for start in ("uniform", "random")
@@ -42,7 +48,8 @@ def search(problem, table, solves, seed=0, history=None, calls=None):
     """The evaluator after a search, or after `calls` batches, and the solves that it really made."""
     settings = SearchSettings(solves=solves, **table).suited_to(problem)
     method, made = METHODS[settings.method], []
-    scorer = LocalScorer(problem, DECODER.on_grid(problem.shape) if method.uses_decoder else None)
+    decoder = (DECODER if len(problem.shape) == 1 else BEAM_DECODER) if method.uses_decoder else None
+    scorer = LocalScorer(problem, decoder and decoder.on_grid(problem.shape))
 
     def score(vectors, query):
         if len(made) == calls:
@@ -52,7 +59,8 @@ def search(problem, table, solves, seed=0, history=None, calls=None):
 
     evaluator = Evaluator(
         score,
-        latent_size=DECODER.latent_size * method.uses_decoder,
+        latent_size=decoder.latent_size if decoder else 0,
+        decoder=decoder,
         budget=solves,
         maximise=problem.maximise,
         relaxed_gradients=problem.thresholds,
@@ -186,7 +194,6 @@ def test_every_run_reports_a_design_that_can_be_made_and_its_score(swept):
     table = results.table()
     assert len(table) == len(CASES)
     assert "search.variant" in table
-    assert "decoder.model" not in table  # the methods that have one share it
     for row in table.to_dict("records"):
         design, history = results.design(row["run"]), results.history(row["run"])
         problem = Metagrating(**GRATING) if design.ndim == 1 else MBBBeam(**BEAM)
@@ -196,7 +203,9 @@ def test_every_run_reports_a_design_that_can_be_made_and_its_score(swept):
         assert np.isfinite(history["objectives"]).all()
         assert history["best_so_far"][-1] == row["objective"]
         assert ("latents" in history) == METHODS[row["method"]].uses_decoder
-        assert (row["latent_gradient_norm"] > 0) == (row["method"] in ("notes", "lbfgs-deeponet"))
+        assert row["method"] == "notes-plus" or (row["latent_gradient_norm"] > 0) == (
+            row["method"] in ("notes", "lbfgs-deeponet")
+        )
 
 
 def test_a_method_ignores_what_it_does_not_use(write_job):

@@ -91,3 +91,9 @@ def test_only_a_long_plateau_stops_it():
     assert 400 <= made < 500
     with pytest.raises(RunError, match="solves failed"):
         evaluator.best()
+
+
+def test_a_small_population_explores_a_large_space():
+    evaluator = Evaluator(lambda x, query: Scores(sphere(x), 0.0), latent_size=300, budget=240, maximise=False)
+    METHODS["notes"].search(evaluator, None, SearchSettings(population=3), np.random.default_rng(0))
+    assert np.linalg.matrix_rank(evaluator.history()["latents"], tol=1e-3) > 70

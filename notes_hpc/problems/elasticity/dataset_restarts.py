@@ -1,7 +1,7 @@
 """Starting points for topology optimisation: random ones, and perturbed copies of earlier results.
 
 Optimality criteria soon settle into the nearest layout of members. Blurring lets members slide and merge,
-noise opens holes, and a blend takes part of one layout into another.
+noise opens holes, and a blend takes part of one layout into another. Lengths are in shorter sides of the grid.
 """
 
 from collections.abc import Sequence
@@ -21,14 +21,18 @@ def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:
 def refined_logits(fractions: Floats, shape: tuple[int, int]) -> Floats:
     """A coarse design on a finer grid, with edges soft enough to move."""
     zoom = np.divide(shape, fractions.shape)
-    return _logits(_blur(ndimage.zoom(fractions, zoom, order=1, mode="nearest", grid_mode=True), 0.015))
+    return softened_logits(ndimage.zoom(fractions, zoom, order=1, mode="nearest", grid_mode=True), 0.015)
+
+
+def softened_logits(fractions: Floats, blur_sides: float) -> Floats:
+    return _logits(_blur(fractions, blur_sides))
 
 
 def perturbed_logits(random: Generator, parent: Floats, partners: Sequence[Floats]) -> Floats:
     blurred = _blur(parent, random.uniform(0.015, 0.04))
     match random.choice(["blur", "local blur", "noise", "blend"], p=[0.2, 0.25, 0.15, 0.4]):
         case "blur":
-            return _logits(_blur(parent, random.uniform(0.02, 0.07)))
+            return softened_logits(parent, random.uniform(0.02, 0.07))
         case "local blur":
             melted = _blur(parent, random.uniform(0.08, 0.2))
             return _logits(blurred + _patch(random, parent.shape) * (melted - blurred))
@@ -44,13 +48,13 @@ def _logits(fractions: Floats) -> Floats:
     return 0.8 * LOGIT_BOUND * (2 * fractions - 1)
 
 
-def _blur(values: Floats, sigma_heights: float) -> Floats:
-    blurred: Floats = ndimage.gaussian_filter(values, sigma_heights * len(values))
+def _blur(values: Floats, sigma_sides: float) -> Floats:
+    blurred: Floats = ndimage.gaussian_filter(values, sigma_sides * min(values.shape))
     return blurred
 
 
-def _smooth_noise(random: Generator, shape: tuple[int, ...], sigma_heights: float) -> Floats:
-    noise = _blur(random.standard_normal(shape), sigma_heights)
+def _smooth_noise(random: Generator, shape: tuple[int, ...], sigma_sides: float) -> Floats:
+    noise = _blur(random.standard_normal(shape), sigma_sides)
     return noise / float(np.sqrt(np.mean(noise**2)))
 
 
@@ -58,12 +62,12 @@ def _patch(random: Generator, shape: tuple[int, ...]) -> Floats:
     """Near 1 in a random disc, and near 0 outside it."""
     rows, columns = np.indices(shape)
     row, column = random.uniform(0, shape)
-    distances: Floats = np.hypot(rows - row, columns - column) / shape[0]
+    distances: Floats = np.hypot(rows - row, columns - column) / min(shape)
     return np.exp(-((distances / random.uniform(0.3, 0.7)) ** 4))
 
 
 def _side(random: Generator, shape: tuple[int, ...]) -> Floats:
-    """Near 1 on one side of a random upright cut, and near 0 on the other."""
-    offsets = np.linspace(0, 1, shape[1]) - random.uniform(0.25, 0.75)
+    """Near 1 on one side of a random cut across the longer side, and near 0 on the other."""
+    offsets = np.linspace(0, 1, max(shape)) - random.uniform(0.25, 0.75)
     weights: Floats = 0.5 + 0.5 * np.tanh(random.choice([-1, 1]) * offsets / random.uniform(0.05, 0.3))
-    return weights
+    return weights if shape[1] >= shape[0] else weights[:, None]

@@ -74,7 +74,7 @@ class Optimum(NamedTuple):
 def optimise(problem: Elasticity, logits: Floats, solves: int) -> Optimum:
     """The best design met in `solves` steps from (height, width) `logits`. A failed solve ends the search."""
     structure = problem.structure
-    free = ~(structure.passive_solid | structure.passive_void)
+    free = structure.designed
     state = OptimalityState.start(logits[free], problem.volume)
     fractions = structure.passive_solid.astype(np.float64)
     best = Optimum(np.inf, fractions)

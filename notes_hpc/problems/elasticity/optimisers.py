@@ -1,37 +1,39 @@
 """Optimality criteria as a search: its solves are counted, and it can be resumed at any step."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from notes_hpc.arrays import Booleans, Floats
+from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.optimality import OptimalityState
-from notes_hpc.problems.optimisers import Options, Solves, Space, loss_in
+from notes_hpc.problems.optimisers import Found, Options, Solves, Space, loss_in
+from notes_hpc.problems.refining import Trail
 
 if TYPE_CHECKING:
     from notes_hpc.problems.elasticity.problem import Elasticity
 
-_START_BLUR_HEIGHTS = 0.05
+_START_BLUR_SIDES = 0.05  # of the shorter one
 _START_SPREAD = 1.0
 # A start ends when this many steps have gained less than this share of the compliance.
 _PATIENCE_STEPS, _LEAST_GAIN = 10, 2e-4
 
 
-def _free(problem: "Elasticity") -> Booleans:
-    return ~(problem.structure.passive_solid | problem.structure.passive_void)
+def _with_passive(problem: "Elasticity", vector: Floats) -> Floats:
+    fractions = problem.structure.passive_solid.astype(np.float64)
+    fractions[problem.structure.designed] = vector
+    return fractions
 
 
 def fractions_space(problem: "Elasticity") -> Space:
     """The material in each designed element, before filtering. The optimiser keeps the volume."""
 
     def densities(vector: Floats) -> Floats:
-        fractions = problem.structure.passive_solid.astype(np.float64)
-        fractions[_free(problem)] = vector
-        return problem.filtered(fractions)
+        return problem.filtered(_with_passive(problem, vector))
 
     def with_gradient(vector: Floats) -> tuple[float, Floats]:
         compliance, by_densities = problem.compliance_with_gradient(densities(vector))
-        return compliance, problem.cone_filter.transpose(by_densities)[_free(problem)]
+        return compliance, problem.cone_filter.transpose(by_densities)[problem.structure.designed]
 
     return Space(lambda vectors: np.array([densities(vector) for vector in vectors]), with_gradient)
 
@@ -39,19 +41,32 @@ def fractions_space(problem: "Elasticity") -> Space:
 def descend(problem: "Elasticity", solves: Solves, options: Options, random: np.random.Generator) -> None:
     from scipy.ndimage import gaussian_filter
 
-    if "compliances" in solves.state:
+    noise = gaussian_filter(random.standard_normal(problem.shape), _START_BLUR_SIDES * min(problem.shape))
+    spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
+    end = converge(problem, solves, spread * noise, Trail.of(_PATIENCE_STEPS), _LEAST_GAIN)
+    solves.losses(end.vector[problem.structure.designed][None], "fractions")
+
+
+def converge(
+    problem: "Elasticity",
+    solves: Solves,
+    logits: Floats,
+    trail: Trail,
+    tolerance: float,
+    rival: float = math.inf,
+) -> Found:
+    """The (height, width) fractions where a descent from `logits` ends, and its least compliance."""
+    free = problem.structure.designed
+    if "trail" in solves.state:
         state = OptimalityState(*(solves.state[name] for name in OptimalityState._fields))
+        trail = Trail(solves.state["trail"])
     else:
-        noise = gaussian_filter(random.standard_normal(problem.shape), _START_BLUR_HEIGHTS * problem.height)
-        spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
-        state = OptimalityState.start(spread * noise[_free(problem)], problem.volume)
-    recent = solves.state.get("compliances", np.full(_PATIENCE_STEPS + 1, np.finfo(float).max))
+        state = OptimalityState.start(logits[free], problem.volume)
     loss = loss_in("fractions", solves)
     while True:
         compliance, by_fractions = loss(state.fractions)
-        recent = np.append(recent[1:], min(compliance, recent[-1]))
-        if not recent[-1] < (1 - _LEAST_GAIN) * recent[0]:  # or is NaN
-            break
+        trail = trail.after(compliance)
+        if math.isnan(compliance) or trail.has_settled(tolerance) or trail.is_hopeless(rival):
+            return Found(_with_passive(problem, state.fractions), trail.least)
         state = state.step(by_fractions, problem.volume)
-        solves.mark(solves.state | state._asdict() | {"compliances": recent})
-    solves.losses(state.fractions[None], "fractions")
+        solves.mark(solves.state | state._asdict() | {"trail": trail.losses})

@@ -21,7 +21,8 @@ from notes_hpc.problems.elasticity.structure import (
     young_modulus,
     young_modulus_slope,
 )
-from notes_hpc.problems.optimisers import Optimiser, Refiner, Space
+from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.refining import Refiner
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -31,6 +31,12 @@ def _efficiency(loss: Loss) -> ridges.Solve:
     return efficiency
 
 
+def polish_and_score(problem: "Metagrating", solves: Solves, design: Floats) -> None:
+    by_fills = _efficiency(loss_in("fills", solves))
+    design, _ = ridges.polish_edges(by_fills, design, min_cells=problem.min_cells, solves=_POLISH_STEPS)
+    solves.losses(design[None], "fills")
+
+
 def descend_widths(
     problem: "Metagrating", solves: Solves, options: Options, random: np.random.Generator
 ) -> None:
@@ -43,20 +49,14 @@ def descend_widths(
         min_width=np.divide(min_cells, cells),
         solves=_WIDTH_STEPS,
     )
-    design, _ = ridges.polish_edges(
-        _efficiency(loss_in("fills", solves)),
-        design_of(widths, cells),
-        min_cells=min_cells,
-        solves=_POLISH_STEPS,
-    )
-    solves.losses(design[None], "fills")
+    polish_and_score(problem, solves, design_of(widths, cells))
 
 
 def descend_cells(
     problem: "Metagrating", solves: Solves, options: Options, random: np.random.Generator
 ) -> None:
     """Adjoint topology optimisation: densities under a blur, and a projection that steepens in stages."""
-    cells, min_cells, by_fills = problem.cells, problem.min_cells, loss_in("fills", solves)
+    cells, by_fills = problem.cells, loss_in("fills", solves)
 
     def loss(steepness: float, densities: Floats) -> tuple[float, Floats]:
         signs = np.tanh(steepness * (blurred(densities, _BLUR_PERIODS) - 0.5))
@@ -72,5 +72,4 @@ def descend_cells(
         stage = partial(loss, steepness)
         densities = lbfgs(stage, densities, steps=steps, tolerance=1e-5, bounds=(0, 1)).vector
     design = problem.project([blurred(densities, _BLUR_PERIODS) - 0.5])[0]
-    design, _ = ridges.polish_edges(_efficiency(by_fills), design, min_cells=min_cells, solves=_POLISH_STEPS)
-    solves.losses(design[None], "fills")
+    polish_and_score(problem, solves, design)

@@ -14,7 +14,8 @@ from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.metagrating import coverage
 from notes_hpc.problems.metagrating.geometry import ridges_of, widths_of
 from notes_hpc.problems.metagrating.specification import GratingSpecification
-from notes_hpc.problems.optimisers import Optimiser, Refiner, Space
+from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.refining import Refiner
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

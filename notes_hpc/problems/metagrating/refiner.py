@@ -1,10 +1,94 @@
-"""Local search from a decoded design."""
+"""Local search on a decoded grating's ridge widths."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from notes_hpc.problems.base import Problem
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.metagrating import ridges
+from notes_hpc.problems.metagrating.geometry import design_of, runs
+from notes_hpc.problems.metagrating.optimisers import polish_and_score
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Solves, lbfgs, loss_in
+from notes_hpc.problems.refining import Chart, Refiner, Trail
+
+if TYPE_CHECKING:
+    from notes_hpc.problems.metagrating.problem import Metagrating
+
+_FIRST_STEP_PERIODS = 0.007
+_MAX_STEPS, _TRAIL_STEPS, _TOLERANCE = 60, 6, 2e-5
+_SOLVES_TO_ROUND = 6 * GRADIENT_SOLVES
+_SAME_PERIODS = 0.05
+_SHAKE = 0.1
+_MOST_RIDGES_PER_WAVELENGTH = 8
+_SHIFTS_CELLS = np.linspace(0, 1, 16, endpoint=False)
+# The logarithms of ratios over which a design stops working.
+_FAR_WAVELENGTH, _FAR_SINE, _FAR_OPTICAL_THICKNESS = 0.2, 0.25, 0.15
 
 
-@dataclass(frozen=True)
-class GratingRefiner:
-    problem: Problem
+class GratingRefiner(Refiner):
+    chart = Chart("widths", 0.004)
+
+    def __init__(self, problem: "Metagrating") -> None:
+        self._problem, self._stack = problem, problem.stack
+        self._most_ridges = ridges.most_ridges(problem.cells, problem.min_cells)
+
+    def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:
+        if not {"wavelength_nm", "angle_deg"} <= conditions.keys():
+            return None
+        stack = self._stack
+        sine = abs(stack.target_order) * stack.wavelength_nm / (stack.cover_index * stack.period_nm)
+        by_wavelength = np.log(conditions["wavelength_nm"] / stack.wavelength_nm)
+        by_sine = np.log(abs(np.sin(np.radians(conditions["angle_deg"]))) / sine)
+        by_index = np.nan_to_num(np.log(conditions.get("index", np.nan) / stack.index.real))
+        offsets = (
+            by_wavelength / _FAR_WAVELENGTH,
+            by_sine / _FAR_SINE,
+            (by_index - by_wavelength) / _FAR_OPTICAL_THICKNESS,
+        )
+        distances: Floats = np.linalg.norm(offsets, axis=0)
+        return distances
+
+    def start(self, logits: Floats) -> Floats:
+        lengths = runs(self._problem.project(logits[None])[0])[1]
+        return lengths / self._problem.cells if len(lengths) else np.full(2, 0.5)
+
+    def offspring(self, random: np.random.Generator, parent: Floats, partners: Sequence[Floats]) -> Floats:
+        useful = math.ceil(_MOST_RIDGES_PER_WAVELENGTH * self._stack.period_nm / self._stack.wavelength_nm)
+        widths = np.maximum(parent, 1 / self._problem.cells)  # CMA-ES can leave one negative
+        counts = 2, min(useful, self._most_ridges)
+        return ridges.mutant(random, widths / widths.sum(), counts=counts, shake=_SHAKE, closing=0.3)
+
+    def same(self, one: Floats, other: Floats) -> bool:
+        rolls = (np.roll(one, places) for places in range(0, len(one), 2))
+        return len(one) == len(other) and any(abs(roll - other).sum() < _SAME_PERIODS for roll in rolls)
+
+    def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
+        problem, trail = self._problem, Trail.of(_TRAIL_STEPS)
+        bounded = ridges.Shares(len(start), np.divide(problem.min_cells, problem.cells))
+        by_widths = loss_in("widths", solves)
+
+        def loss(shares: Floats) -> tuple[float, Floats]:
+            nonlocal trail
+            must_round = solves.remaining < _SOLVES_TO_ROUND and math.isfinite(trail.least)
+            if must_round or trail.is_hopeless(rival):
+                return math.nan, shares
+            value, gradient = by_widths(bounded.widths(shares))
+            trail = trail.after(value)
+            return value, bounded.gradient(shares, gradient)
+
+        shares = bounded.of(start, _FIRST_STEP_PERIODS)
+        bounds = ridges.LEAST_SHARE, math.inf
+        shares = lbfgs(loss, shares, steps=_MAX_STEPS, tolerance=_TOLERANCE, bounds=bounds).vector
+        widths = bounded.widths(shares)
+        if trail.least < solves.least_loss:  # else rounding to cells, which only loses, would be in vain
+            polish_and_score(problem, solves, self._rounded(widths))
+        return Found(widths, trail.least)
+
+    def _rounded(self, widths: Floats) -> Floats:
+        """At the shift along the period that moves the edges least against one another."""
+        cells = self._problem.cells
+        shifted = cells * widths.cumsum() + _SHIFTS_CELLS[:, None]
+        edges = shifted[np.argmin((shifted.round() - shifted).var(axis=1))].round()
+        return design_of(np.diff(edges, prepend=edges[-1] - cells) / cells, cells)

@@ -12,7 +12,28 @@ from notes_hpc.problems.metagrating.geometry import runs
 # It gives an efficiency and its gradient. The caller binds the condition, and can count the solves.
 type Solve = Callable[[Floats], tuple[float, Floats]]  # of widths, or of cells
 
-_FIRST_STEP = 0.02  # of the period: L-BFGS takes a step of unit length before it knows any curvature
+LEAST_SHARE = 1e-9
+_FIRST_STEP = 0.02  # of the period
+
+
+class Shares:
+    """Widths as shares of what their minima leave of the period, so that any positive vector is allowed."""
+
+    def __init__(self, count: int, min_width: ArrayLike) -> None:
+        """`min_width` is one for all, or a ridge's and a gap's."""
+        self._least: Floats = np.resize(np.asarray(min_width, float), count)
+        self._spare = 1 - count * float(self._least[:2].mean())
+
+    def of(self, widths: Floats, first_step: float) -> Floats:
+        """Scaled, since L-BFGS takes a step of unit length before it knows any curvature."""
+        return np.maximum(widths - self._least, LEAST_SHARE) / first_step
+
+    def widths(self, shares: Floats) -> Floats:
+        return self._least + self._spare * shares / float(shares.sum())
+
+    def gradient(self, shares: Floats, by_width: Floats) -> Floats:
+        mean = float((by_width * shares).sum() / shares.sum())
+        return (by_width - mean) * self._spare / float(shares.sum())
 
 
 def most_ridges(cells: int, min_cells: tuple[int, int]) -> int:
@@ -25,27 +46,37 @@ def optimise_widths(
 ) -> tuple[Floats, float]:
     """The local optimum from `widths`, with none under `min_width`, and its efficiency.
 
-    `min_width` is one for all, or a ridge's and a gap's.
     The line search in progress may finish after `solves` are spent.
     """
-    least: Floats = np.resize(np.asarray(min_width, float), len(widths))
-    spare = 1 - len(widths) * least[:2].mean()
-
-    def widths_of(shares: Floats) -> Floats:
-        return np.asarray(least + spare * shares / shares.sum())
+    bounded = Shares(len(widths), min_width)
 
     def loss(shares: Floats) -> tuple[float, Floats]:
-        efficiency, by_width = solve(widths_of(shares))
+        efficiency, by_width = solve(bounded.widths(shares))
         if not np.isfinite(efficiency):
             return 0.0, np.zeros_like(shares)
-        return -efficiency, (np.average(by_width, weights=shares) - by_width) * spare / shares.sum()
+        return -efficiency, -bounded.gradient(shares, by_width)
 
-    shares = np.maximum(widths - least, 1e-9) / _FIRST_STEP
     options = {"maxfun": solves, "ftol": 1e-5, "maxcor": 20}
+    bounds = [(LEAST_SHARE, None)] * len(widths)
     found = minimize(
-        loss, shares, jac=True, method="L-BFGS-B", bounds=[(1e-9, None)] * len(shares), options=options
+        loss, bounded.of(widths, _FIRST_STEP), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
-    return widths_of(found.x), -float(found.fun)
+    return bounded.widths(found.x), -float(found.fun)
+
+
+def mutant(
+    random: np.random.Generator, widths: Floats, *, counts: tuple[int, int], shake: float, closing: float
+) -> Floats:
+    """Shake the widths, then close a narrow feature or slit a wide one, within `counts` of ridges."""
+    features = list(widths * random.lognormal(0, shake, len(widths)))
+    ridges = len(features) // 2
+    if ridges > counts[0] and (ridges >= counts[1] or random.random() < closing):
+        place = 1 + random.choice(len(features) - 2, p=(odds := 1 / widths[1:-1]) / odds.sum())
+        features[place - 1 : place + 2] = [sum(features[place - 1 : place + 2])]
+    elif ridges < counts[1]:
+        place = random.choice(len(features), p=widths)
+        features[place : place + 1] = features[place] * random.dirichlet([2, 1, 2])
+    return np.array(features) / float(np.sum(features))
 
 
 def polish_edges(

@@ -1,0 +1,144 @@
+"""`notes-plus`: screen the training latents, then make round after round of local search.
+
+An early round runs CMA-ES in the latent space from the next screened start, and polishes the result. A later
+one polishes an offspring of the best so far. Rounds that fall behind are cut short. A round draws only from
+its own generators, and all else is in the marked state, so a resumed search carries on from the last mark.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from notes_hpc.arrays import Floats, NamedArrays
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Found
+from notes_hpc.problems.refining import Chart, Refiner, Trail
+from notes_hpc.search.cmaes import minimise
+from notes_hpc.search.evaluator import Evaluator, Vectors
+from notes_hpc.search.pixel_refiner import PixelRefiner
+from notes_hpc.search.scorer import grid_of
+from notes_hpc.search.screening import screen
+
+if TYPE_CHECKING:
+    from notes_hpc.search.methods import SearchSettings
+
+_SCREENED_PER_ROOT_SOLVE = 3.6
+_FRESH_SHARE, _LEAST_FRESH_SOLVES = 0.3, 300
+_LATENT_SHARE, _MOST_LATENT_SOLVES = 0.03, 240  # of CMA-ES, in a round that goes on to polish
+_ELITE, _PARENTS = 8, 4
+_TRAIL_GENERATIONS, _TOLERANCE = 10, 1e-4
+_CHART_POPULATION = 8
+
+
+class Plus:
+    def __init__(
+        self, evaluator: Evaluator, problem: Problem, settings: "SearchSettings", random: np.random.Generator
+    ) -> None:
+        assert evaluator.decoder, "the method needs the training latents"
+        self._evaluator, self._decoder = evaluator, evaluator.decoder
+        self._problem, self._settings, self._seed = problem, settings, int(random.integers(2**63))
+        own = problem.refiner()
+        self._refiner: Refiner | None = None  # then CMA-ES in the latent space has the whole of each round
+        if settings.gradients:
+            self._refiner = own or PixelRefiner()
+        elif own and own.chart:
+            self._refiner = own
+
+    def search(self) -> str:
+        evaluator = self._evaluator
+        if "starts" not in evaluator.state:
+            self._mark(0, self._screened(), [])
+        while evaluator.remaining >= (SOLVES_TO_DESCEND if self._settings.gradients else 1):
+            self._round()
+        if evaluator.remaining and math.isinf(evaluator.least_loss):
+            evaluator.losses(np.zeros((1, evaluator.latent_size)))
+        return "used its budget"
+
+    def _screened(self) -> Floats:
+        count, budget = self._settings.screen, self._evaluator.budget
+        if count is None:
+            count = math.ceil(min(_SCREENED_PER_ROOT_SOLVE * math.sqrt(budget), budget / 3))
+        random = np.random.default_rng(self._seed)
+        return screen(self._evaluator, self._problem, self._decoder.record, count, random)
+
+    def _mark(self, number: int, starts: Floats, elite: list[Found]) -> None:
+        state: NamedArrays = {"round": np.array(number), "starts": starts}
+        state["losses"] = np.array([one.loss for one in elite])
+        self._evaluator.mark(state | {f"elite{rank}": one.vector for rank, one in enumerate(elite)})
+
+    def _round(self) -> None:
+        evaluator, refiner, state = self._evaluator, self._refiner, self._evaluator.state
+        number, starts = int(state["round"]), state["starts"]
+        elite = [Found(state[f"elite{rank}"], float(loss)) for rank, loss in enumerate(state["losses"])]
+        rival = elite[0].loss if elite else math.inf
+        for_start, for_descent = np.random.default_rng([self._seed, number, 1]).spawn(2)
+        if "start" not in state:
+            evaluator.mark(state | {"start": self._start(number, starts, elite, for_start)})
+        start = evaluator.state["start"]
+        if refiner is None:
+            found = self._evolve_latent(start, for_descent, evaluator.budget, rival)
+        elif self._settings.gradients:
+            found = refiner.descend(evaluator, start, rival)
+        else:
+            assert refiner.chart
+            found = self._evolve(
+                refiner.chart, _CHART_POPULATION, start, for_descent, evaluator.budget, rival
+            )
+        kept: list[Found] = []
+        for one in sorted(
+            (one for one in [*elite, found] if math.isfinite(one.loss)), key=lambda one: one.loss
+        ):
+            if not (refiner and any(refiner.same(one.vector, other.vector) for other in kept)):
+                kept.append(one)
+        self._mark(number + 1, starts, kept[:_ELITE])
+
+    def _start(self, number: int, starts: Floats, elite: list[Found], random: np.random.Generator) -> Floats:
+        evaluator, refiner = self._evaluator, self._refiner
+        spent = evaluator.budget - evaluator.remaining
+        is_late = spent > max(_FRESH_SHARE * evaluator.budget, _LEAST_FRESH_SOLVES)
+        if elite and is_late and self._settings.offspring:
+            parent = elite[int(min(len(elite), _PARENTS) * random.random() ** 2)].vector
+            return refiner.offspring(random, parent, [one.vector for one in elite]) if refiner else parent
+        latent = starts[number] if number < len(starts) else random.standard_normal(evaluator.latent_size)
+        if refiner is None:
+            return latent
+        solves = self._settings.latent_solves
+        if solves is None:
+            solves = min(int(_LATENT_SHARE * evaluator.budget), _MOST_LATENT_SOLVES)
+        if 2 * self._settings.population <= solves <= evaluator.remaining / 2:
+            latent = self._evolve_latent(latent, random, solves, math.inf).vector
+        return refiner.start(grid_of(self._decoder, self._problem.shape).logits(latent[None])[0])
+
+    def _evolve_latent(self, start: Floats, random: np.random.Generator, solves: int, rival: float) -> Found:
+        chart = Chart("latent", self._settings.sigma0)
+        return self._evolve(chart, self._settings.population, start, random, solves, rival)
+
+    def _evolve(
+        self,
+        chart: Chart,
+        population: int,
+        start: Floats,
+        random: np.random.Generator,
+        solves: int,
+        rival: float,
+    ) -> Found:
+        """CMA-ES, until it has used `solves`, settles or cannot catch `rival`."""
+        evaluator = self._evaluator
+        end = evaluator.remaining - solves
+        _, (loss,) = evaluator.losses(start[None], chart.space)
+        best = Found(start, float(np.fmin(loss, np.inf)))
+        # Of the samples alone, which at first are all worse than a good start.
+        trail = Trail.of(max(_TRAIL_GENERATIONS, start.size // 2))
+
+        def enough(vectors: Vectors, losses: Floats) -> bool:
+            nonlocal best, trail
+            least = float(np.fmin.reduce(losses, initial=np.inf))
+            if least < best.loss:
+                best = Found(vectors[np.nanargmin(losses)].astype(np.float64), least)
+            trail = trail.after(least)
+            return evaluator.remaining <= end or trail.is_hopeless(rival) or trail.has_settled(_TOLERANCE)
+
+        if evaluator.remaining:
+            minimise(evaluator, chart.space, start, chart.sigma0, population, random, enough=enough)
+        return best
