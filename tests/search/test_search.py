@@ -94,6 +94,8 @@ def test_only_a_long_plateau_stops_it():
 
 
 def test_a_small_population_explores_a_large_space():
-    evaluator = Evaluator(lambda x, query: Scores(sphere(x), 0.0), latent_size=300, budget=240, maximise=False)
+    evaluator = Evaluator(
+        lambda x, query: Scores(sphere(x), 0.0), latent_size=300, budget=240, maximise=False
+    )
     METHODS["notes"].search(evaluator, None, SearchSettings(population=3), np.random.default_rng(0))
     assert np.linalg.matrix_rank(evaluator.history()["latents"], tol=1e-3) > 70

@@ -1,7 +1,8 @@
 """Starting points for topology optimisation: random ones, and perturbed copies of earlier results.
 
 Optimality criteria soon settle into the nearest layout of members. Blurring lets members slide and merge,
-noise opens holes, and a blend takes part of one layout into another. Lengths are in shorter sides of the grid.
+noise opens holes, and a blend takes part of one layout into another.
+Lengths are in shorter sides of the grid.
 """
 
 from collections.abc import Sequence
