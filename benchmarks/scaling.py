@@ -69,7 +69,12 @@ def drive(executor_name: str, workers: int, loads: list[Load]) -> None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             (folder / "job.toml").touch()
             (folder / "sleeper.py").symlink_to(HERE / "sleeper.py")
-            settings = {"problem": load.problem, "search.solves": load.solves, "sweep.seed.count": load.runs}
+            settings = {
+                "search.method": "notes",
+                "problem": load.problem,
+                "search.solves": load.solves,
+                "sweep.seed.count": load.runs,
+            }
             work = Work(folder / "job.toml", folder / "out", settings)
             work.store.create()
             work.freeze()
