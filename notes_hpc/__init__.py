@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from notes_hpc.errors import InputError, RunError
+    from notes_hpc.exchange.exporting import export
+    from notes_hpc.exchange.scoring import evaluate
     from notes_hpc.files.designs import read_designs
     from notes_hpc.problems.base import Cost, Problem
     from notes_hpc.problems.dataset import DatasetRecipe, Samples
@@ -25,6 +27,8 @@ __all__ = [
     "Problem",
     "RunError",
     "Samples",
+    "evaluate",
+    "export",
     "locate_file",
     "open_results",
     "read_designs",
@@ -42,6 +46,8 @@ _HOMES = {
     "Problem": "problems.base",
     "RunError": "errors",
     "Samples": "problems.dataset",
+    "evaluate": "exchange.scoring",
+    "export": "exchange.exporting",
     "locate_file": "settings",
     "open_results": "results.reader",
     "read_designs": "files.designs",

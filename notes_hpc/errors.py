@@ -20,6 +20,9 @@ class Interrupted(BaseException):
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    for module in modules:
-        if not find_spec(module):
-            raise InputError(f"this needs {module}: in the notes-hpc folder, run pip install '.[{extra}]'")
+    if missing := [module for module in modules if not find_spec(module)]:
+        # Never by the project's own name, which a package index may give to someone else.
+        raise InputError(
+            f"this needs {' and '.join(missing)}: run `pip install {' '.join(missing)}`,"
+            f" or in a clone `pip install '.[{extra}]'`"
+        )

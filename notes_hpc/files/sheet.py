@@ -18,14 +18,19 @@ from notes_hpc.files.variables import Variables
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|true|false", re.IGNORECASE)
+# What programs write where a value is missing. Such a cell is neither a label nor a comment.
+_MISSING = r"[+-]?(nan|inf(inity)?)|#?n/?[av]|#[\w/]+[!?]"
+_VALUE = re.compile(f"{_NUMBER.pattern}|{_MISSING}", re.IGNORECASE)
+_COMMENT = re.compile(rf"\s*(?!({_MISSING})(\W|$))[#%]", re.IGNORECASE)
 _TRUTH = {"true": "1", "false": "0"}
 
 type Rows = dict[int, list[str]]  # by line number
 
 
-def read_sheet(path: Path) -> Variables:
+def read_sheet(path: Path, cells_expected: int) -> Variables:
     """One unnamed array or, under a header, one for each name. Numbered names, as in c0, c1, share one."""
-    rows = _rows(read_lines(path, MAX_TEXT_MIB))
+    lines = read_lines(path, MAX_TEXT_MIB)
+    rows = _rows(lines)
     start = next((line for line, cells in rows.items() if _is_data(cells)), None)
     if start is None:
         raise InputError("it has no rows of numbers")
@@ -33,7 +38,9 @@ def read_sheet(path: Path) -> Variables:
     above = [cells for line, cells in rows.items() if line < start]
     width = max(map(len, body.values()))
     check_values(width * len(body))
-    header = above[-1] if above and len(above[-1]) == width else [""] * width
+    if width == 1 and len(body) != cells_expected:
+        _check_unbroken(list(body), lines)
+    header = next((cells for cells in above[-2:] if len(cells) == width), [""] * width)  # units may follow it
     if len(body) > 1 and _is_numbered_header(body[start]):
         header = ["" if cell else "index" for cell in body.pop(start)] + [""] * width
 
@@ -50,7 +57,7 @@ def _rows(lines: list[str]) -> Rows:
     kept = {
         number: line
         for number, line in enumerate(lines, start=1)
-        if line.strip(' \t,;"') and not line.lstrip().startswith(("#", "%"))
+        if line.strip(' \t,;"') and not _COMMENT.match(line)
     }
     last = next(reversed(kept.values()), "")
     sample = next((line for line in reversed(kept.values()) if re.search(r"\d", line)), last).strip(" ")
@@ -62,6 +69,16 @@ def _rows(lines: list[str]) -> Rows:
         while cells and not cells[-1]:
             cells.pop()
     return {number: cells for number, cells in rows.items() if cells}
+
+
+def _check_unbroken(numbers: list[int], lines: list[str]) -> None:
+    """In one column, a blank line among the values may be a cell that is missing."""
+    kept = set(numbers)
+    blank = [n for n in range(numbers[0], numbers[-1]) if n not in kept and not _COMMENT.match(lines[n - 1])]
+    blank += [1] * (lines[0] == '""')  # how a CSV writer marks an empty cell that is alone in its row
+    is_double_spaced = len(blank) == len(numbers) - 1 > 1
+    if blank and not is_double_spaced:
+        raise InputError(f"line {blank[0]} is empty, in a column of cells: fill it or remove it")
 
 
 def _has_decimal_commas(lines: list[str]) -> bool:
@@ -78,7 +95,7 @@ def _has_decimal_commas(lines: list[str]) -> bool:
 def _is_data(cells: list[str]) -> bool:
     """Mostly numbers, since a row may start with a label."""
     filled = [cell for cell in cells if cell]
-    return bool(filled) and 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) >= len(filled)
+    return bool(filled) and 2 * sum(bool(_VALUE.fullmatch(cell)) for cell in filled) >= len(filled)
 
 
 def _counts_up(cells: Any) -> bool:
@@ -99,9 +116,9 @@ def _is_numbered_header(cells: list[str]) -> bool:
 
 def _is_filled(cells: NDArray[Any], place: int, grid: NDArray[Any]) -> bool:
     """Whether a column is meant to hold numbers. In a single row, only the first cell can be a label."""
-    if any(_NUMBER.fullmatch(cell) for cell in cells):
+    if any(_VALUE.fullmatch(cell) for cell in cells):
         return True
-    is_margin = not any(_NUMBER.fullmatch(cell) for cell in grid[0, :place])
+    is_margin = not any(_VALUE.fullmatch(cell) for cell in grid[0, :place])
     return not is_margin and (len(grid) == 1 or not any(cells))
 
 

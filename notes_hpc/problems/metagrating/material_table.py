@@ -1,7 +1,5 @@
 """Tables of n and k against wavelength, as people and spreadsheets save them."""
 
-import csv
-import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,8 +10,11 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
+from notes_hpc.files import variables
+from notes_hpc.files.text import read_lines, split_cells
 
-MAX_TABLE_BYTES = 16 * 2**20
+MAX_TABLE_MIB = 16
+MAX_TABLE_VALUES = 2**20
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _COMMENT_MARKS = "#%!/"
@@ -68,19 +69,19 @@ def read_table(path: Path) -> dict[str, Curve]:
     """The curve of "n", and of "k" if the table has one. A file is parsed again only when it changes."""
     try:
         status = path.stat()
-        if status.st_size > MAX_TABLE_BYTES:
-            raise InputError(f"it is larger than {MAX_TABLE_BYTES // 2**20} MiB")
         return _read(path, status.st_mtime_ns, status.st_size)
-    except (OSError, InputError, csv.Error) as error:
+    except (OSError, InputError) as error:
         raise InputError(f"material table {path}: {getattr(error, 'strerror', error)}") from None
 
 
 @lru_cache(maxsize=32)
 def _read(path: Path, modified_ns: int, size_bytes: int) -> dict[str, Curve]:
-    content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content), errors="replace").lower()
+    is_text = path.suffix.lower() not in variables.SUFFIXES
     # A micro sign in a legacy code page arrives as U+FFFD.
-    lines = re.sub("[µμ\ufffd]m", "um", text).replace("\N{MINUS SIGN}", "-").splitlines()
+    lines = [
+        re.sub("[µμ\ufffd]m", "um", line.lower())
+        for line in (read_lines(path, MAX_TABLE_MIB) if is_text else _lines_of_arrays(path))
+    ]
     splits = ([*_split(lines, delimiter)] for delimiter in ";\t|, ")
     rows = max(splits, key=lambda rows: sum(row.numbers for row in rows if row.is_data))
     points: dict[str, dict[float, float]] = {"n": {}, "k": {}}
@@ -101,17 +102,35 @@ def _read(path: Path, modified_ns: int, size_bytes: int) -> dict[str, Curve]:
     return {name: Curve(*np.array(sorted(points[name].items())).T.copy()) for name in points if points[name]}
 
 
+def _lines_of_arrays(path: Path) -> list[str]:
+    """A NumPy or MATLAB file as the text table that it stands for, so that one set of rules reads both."""
+    found = variables.read_variables(path, MAX_TABLE_VALUES)
+
+    def is_known(name: str) -> bool:
+        return any(aliases.fullmatch(name.lower().replace("_", " ")) for aliases in _ALIASES.values())
+
+    arrays = {name: array.squeeze() for name, array in found.arrays.items() if array.size > 1}
+    if unread := [name for name in [*found.unread, *found.arrays] if is_known(name) and name not in arrays]:
+        raise InputError(f"{unread[0]} must be a list of real numbers, one for each wavelength")
+    if len(arrays) == 1 and (matrix := next(iter(arrays.values()))).ndim == 2:
+        header, rows = [], matrix.T if len(matrix) <= 3 < matrix.shape[1] else matrix
+    else:
+        names = sorted(arrays, key=is_known, reverse=True)
+        shapes = {arrays[name].shape for name in names if is_known(name)}
+        if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+            raise InputError("expected lists of one length, named wavelength_nm, n and optionally k")
+        names = [name for name in names if arrays[name].shape == shape]
+        header, rows = [";".join(names)], np.column_stack([arrays[name] for name in names])
+    return header + [";".join(map(repr, row)) for row in rows.astype(np.float64).tolist()]
+
+
 def _split(lines: list[str], delimiter: str) -> Iterator[_Row]:
     for number, line in enumerate(lines, start=1):
         is_comment = line.lstrip().startswith(tuple(_COMMENT_MARKS))
         text = line.lstrip(_COMMENT_MARKS + " ") if is_comment else line.partition("#")[0]
-        if (
-            delimiter == " "
-        ):  # columns lined up by eye, where a unit in brackets belongs to the name before it
-            text = " ".join(re.sub(r"\s+([(\[])", r"\1", text).split())
-        cells = [
-            cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-        ]
+        if delimiter == " ":  # columns lined up by eye, where a unit in brackets belongs to the name before
+            text = re.sub(r"\s+([(\[])", r"\1", text)
+        cells = split_cells(text, delimiter)
         if any(cells):
             yield _Row(number, cells, is_comment)
 
@@ -170,6 +189,8 @@ def _parse(block: list[_Row], columns: _Columns) -> dict[str, Floats]:
     for row in block:
         if any(row.cells[columns.width :]):
             raise InputError(f"line {row.line} has more columns than the {columns.width} above it")
+        if not columns.wavelength_label and any(row.cells[: columns.places["wavelength"]]):
+            raise InputError(f"the wavelength on line {block[0].line} is empty")
         for name, place in columns.places.items():
             cell = row.cells[place] if place < len(row.cells) else ""
             if not _NUMBER.fullmatch(cell):

@@ -1,4 +1,7 @@
+from contextlib import nullcontext
+
 import pytest
+from scipy.io import savemat
 
 from notes_hpc import InputError
 from notes_hpc.problems.metagrating.materials import refractive_index
@@ -52,6 +55,7 @@ def test_k_is_optional(tmp_path):
         ("900,3.6\n900,3.5\n1100,3.4\n", "line 2 gives a second, different n at 900 nm"),
         ("900,3.6\n950,3.5\n", "1000 is outside .* 900 to 950 nm"),
         ("900,3.6,-0.2\n1100,3.4,0\n", "k = -0.1"),
+        (",3.6,0.2\n1.1,3.4,0\n", "wavelength on line 1 is empty"),
         ("", "no rows"),
         ("wavelength (nm),Re(eps),Im(eps)\n900,13,0\n1100,12,0\n", "is a permittivity"),
         ("wavelength,n,k1\n900,3.6,0.2\n1100,3.4,0\n", "is 'k1' the absorption"),
@@ -61,3 +65,25 @@ def test_k_is_optional(tmp_path):
 def test_doubtful_tables_are_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         index_from(tmp_path, content)
+
+
+N, K = [3.6, 3.4], [0.2, 0]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"WL": [900, 1100], "n": N, "k": K, "temperature": 300}, None),
+        ({"k": K, "n": N, "wavelength_um": [0.9, 1.1], "error": [0.1, 0.1]}, None),
+        ({"table": [[9e-7, 3.6, 0.2], [1.1e-6, 3.4, 0]]}, None),
+        ({"WL": [900, 11000], "n": N}, "cannot tell the unit"),
+        ({"absorption": K, "WL": [900, 1100], "n": N}, "is 'absorption' the absorption"),
+        ({"WL": [900, 1100], "n": [3.6 + 0.2j, 3.4]}, "n must be a list of real numbers"),
+        ({"WL": [900, 1100], "n": N, "k": 0.1}, "k must be a list of real numbers"),
+        ({"WL": [900, 1000, 1100], "n": N}, "lists of one length"),
+    ],
+)
+def test_matlab_tables_follow_the_same_rules(tmp_path, arrays, message):
+    savemat(tmp_path / "a.mat", arrays)
+    with pytest.raises(InputError, match=message) if message else nullcontext():
+        assert refractive_index(str(tmp_path / "a.mat"), 1000) == pytest.approx(3.5 + 0.1j)

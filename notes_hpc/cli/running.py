@@ -1,42 +1,28 @@
-"""The `notes-hpc` command. Each command imports what it needs, so that help is immediate."""
+"""The commands that carry out a job."""
 
 import os
 import re
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from notes_hpc.errors import InputError, Interrupted, RunError, StorageError
-from notes_hpc.runtime import choices, stop
+from notes_hpc.cli.options import (
+    DryRun,
+    Executor,
+    Grain,
+    Job,
+    Out,
+    Overrides,
+    RayAddress,
+    RetryFailed,
+    Workers,
+)
+from notes_hpc.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from notes_hpc.runtime.work import Work
-
-app = typer.Typer(
-    help="Inverse design under PDE constraints: a DeepONet decoder searched by CMA-ES.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Job = Annotated[Path, typer.Argument(help="A TOML job file.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A store, live or finished.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The store.  [default: out/JOB]")]
-Executor = Annotated[choices.ExecutorName, typer.Option(help="Where the solves run.")]
-Workers = Annotated[int | None, typer.Option(metavar="N", help="Worker processes.  [default: all there are]")]
-Grain = Annotated[
-    choices.Grain, typer.Option(help="Scatter each generation, or give each worker whole runs.")
-]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
-]
-RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Repeat runs that failed before.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and write nothing.")]
-RayAddress = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use an existing Ray cluster.")]
 
 
 def _load(job: Path, out: Path | None, overrides: list[str] | None) -> "Work":
@@ -46,7 +32,6 @@ def _load(job: Path, out: Path | None, overrides: list[str] | None) -> "Work":
     return Work(job, out, parse_assignments(overrides or []))
 
 
-@app.command()
 def run(
     job: Job,
     out: Out = None,
@@ -111,7 +96,6 @@ def _conclude(work: "Work") -> None:
         )
 
 
-@app.command()
 def submit(
     job: Job,
     site: Annotated[Path, typer.Option(metavar="FILE", help="The cluster's profile.")],
@@ -133,7 +117,6 @@ def submit(
         print(text, flush=True)
 
 
-@app.command()
 def dataset(
     job: Job,
     out: Out = None,
@@ -156,7 +139,6 @@ def dataset(
             print(path)
 
 
-@app.command()
 def train(
     job: Job,
     out: Out = None,
@@ -176,47 +158,6 @@ def train(
             print(work.model_path(recipe))
 
 
-@app.command()
-def status(folder: Folder) -> None:
-    """Show what is done, running and failed, and the time left."""
-    from notes_hpc.results.status import read_status
-    from notes_hpc.results.store import Store
-    from notes_hpc.results.text import describe
-
-    print(describe(read_status(Store.open(folder))))
-
-
-@app.command()
-def table(
-    folder: Folder, csv: Annotated[bool, typer.Option("--csv", help="At full precision.")] = False
-) -> None:
-    """Print a row for each run."""
-    from notes_hpc.results.reader import open_results
-    from notes_hpc.results.text import as_columns, as_csv
-
-    rows = open_results(folder).table()
-    print(as_csv(rows).removesuffix("\n") if csv else as_columns(rows))
-
-
-@app.command()
-def report(
-    folder: Folder,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Keep only the runs with this setting.")
-    ] = None,
-    rescore_seconds: Annotated[
-        float, typer.Option(min=0, help="The most time to spend re-scoring training designs.")
-    ] = 20.0,
-) -> None:
-    """Write a page of tables and figures into the store, and print its path."""
-    from notes_hpc.job.file import parse_assignments
-    from notes_hpc.report.page import write_report
-    from notes_hpc.results.store import Store
-
-    print(write_report(Store.open(folder), parse_assignments(only or [], "--only"), rescore_seconds))
-
-
-@app.command()
 def supervise(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     max_stalled_requeues: Annotated[int, typer.Option(help="Requeues in a row that may save nothing.")] = 3,
@@ -225,18 +166,3 @@ def supervise(
     from notes_hpc.runtime.slurm import supervise as slurm
 
     raise typer.Exit(slurm.supervise(command, max_stalled_requeues))
-
-
-def main() -> None:
-    # Before NumPy loads, which would otherwise start a thread for every core in every rank.
-    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    # From the first moment, since Slurm may warn early and the default action is to die.
-    signal.signal(signal.SIGUSR1, lambda *_: stop.request())
-    try:
-        app(prog_name="notes-hpc")
-    except (InputError, RunError, StorageError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except Interrupted:
-        print("stopped with its progress saved: run the same command to carry on", file=sys.stderr)
-        sys.exit(stop.EXIT_STATUS)

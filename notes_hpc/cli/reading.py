@@ -1,0 +1,47 @@
+"""The commands that show what a store holds."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from notes_hpc.cli.options import Csv, Folder, Only
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def status(folder: Folder) -> None:
+    """Show what is done, running and failed, and the time left."""
+    from notes_hpc.results.status import read_status
+    from notes_hpc.results.store import Store
+    from notes_hpc.results.text import describe
+
+    print(describe(read_status(Store.open(folder))))
+
+
+def table(folder: Folder, csv: Csv = False) -> None:
+    """Print a row for each run."""
+    from notes_hpc.results.reader import open_results
+
+    print_table(open_results(folder).table(), csv=csv)
+
+
+def print_table(rows: "pd.DataFrame", *, csv: bool) -> None:
+    from notes_hpc.results.text import as_columns, as_csv
+
+    print(as_csv(rows).removesuffix("\n") if csv else as_columns(rows))
+
+
+def report(
+    folder: Folder,
+    only: Only = None,
+    rescore_seconds: Annotated[
+        float, typer.Option(min=0, help="The most time to spend re-scoring training designs.")
+    ] = 20.0,
+) -> None:
+    """Write a page of tables and figures into the store, and print its path."""
+    from notes_hpc.job.file import parse_assignments
+    from notes_hpc.report.page import write_report
+    from notes_hpc.results.store import Store
+
+    print(write_report(Store.open(folder), parse_assignments(only or [], "--only"), rescore_seconds))

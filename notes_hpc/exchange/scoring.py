@@ -1,0 +1,90 @@
+"""Scoring a user's own designs at a job's conditions."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notes_hpc.arrays import Floats
+from notes_hpc.errors import RunError
+from notes_hpc.files.designs import read_designs
+from notes_hpc.files.layout import Layout, dimensions
+from notes_hpc.files.picture import Shade
+from notes_hpc.job.file import Job, load_job
+from notes_hpc.job.sweep import expand, sections
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.exchange import exchange_for
+from notes_hpc.problems.kinds import find_kind
+from notes_hpc.report.naming import Labels, telling_keys
+from notes_hpc.runtime.executors.base import one_thread
+from notes_hpc.runtime.progress import showing
+from notes_hpc.settings import files_located_by, within
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def evaluate(
+    job: str | Path,
+    *files: str | Path,
+    overrides: dict[str, Any] | None = None,
+    metrics: bool = False,
+    variable: str | None = None,
+    layout: Layout | None = None,
+    solid: Shade | None = None,
+) -> "pd.DataFrame":
+    """A row for each design at each condition. A design is solved on its own cells, and never resampled."""
+    import pandas as pd
+
+    loaded = load_job(job, overrides)
+    conditions = _conditions(loaded)
+    varied = telling_keys([labels for labels, _ in conditions])
+    read: dict[object, Floats] = {}
+    batches = []
+    for file in files:  # all are read before the first solve
+        for labels, problem in conditions:
+            exchange = exchange_for(problem)
+            if (key := (file, problem.shape, exchange.regrids)) not in read:
+                read[key] = read_designs(
+                    file, problem.shape, variable, layout=layout, solid=solid, any_size=exchange.regrids
+                ).designs
+            with files_located_by(loaded.locate), within(str(file)):
+                on_grid = exchange.on_grid(read[key].shape[1:])
+            batches.append((file, {name: labels.get(name) for name in varied}, on_grid, read[key]))
+
+    rows = []
+    with one_thread(), showing("designs", sum(len(batch[-1]) for batch in batches)) as progress:
+        for file, settings, problem, designs in batches:
+            for number, design in enumerate(designs):
+                with within(f"{file}, design {number}"):
+                    scores = _scores(problem, design, metrics=metrics)
+                place = {"file": str(file), "design": number, "cells": dimensions(design.shape[::-1])}
+                rows.append(place | settings | scores)
+                progress.advance()
+    return pd.DataFrame(rows)
+
+
+def _scores(problem: Problem, design: Floats, *, metrics: bool) -> Labels:
+    objective = float(problem.evaluate(design[None])[0])
+    scores: Labels = {"objective": objective, "fill": float(design.mean())}
+    if metrics and math.isfinite(objective):
+        try:
+            scores |= problem.assess(design, objective)
+        except RunError as error:
+            scores["error"] = str(error)
+    return scores
+
+
+def _conditions(job: Job) -> list[tuple[Labels, Problem]]:
+    """The job's distinct problems. Its other tables are not read, so it needs no decoder."""
+
+    def file_beside_job(name: str) -> Path | None:
+        return job.find(name) if job.find(name).is_file() else None
+
+    tables = (sections(point).get("problem", {}) for point, _ in expand(job.settings, job.axes))
+    conditions = []
+    with files_located_by(job.locate), within("problem"):
+        for table in {repr(table): table for table in tables}.values():
+            kind = find_kind(table.pop("kind", None), job.folder, file_beside_job)
+            problem = kind.problem_class(**table)
+            conditions.append(({"problem.kind": kind.name} | problem.labels("problem"), problem))
+    return conditions

@@ -1,0 +1,103 @@
+"""GDSII: one period as a cell, and an array of it over the aperture."""
+
+import math
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from notes_hpc.arrays import Floats, Integers
+from notes_hpc.errors import InputError
+from notes_hpc.settings import Settings
+
+# The format keeps these in signed integers of two bytes, and coordinates in four.
+_MAX_NUMBER = 2**15 - 1
+_MAX_COORDINATE = 2**31 - 1
+
+type _Number = Annotated[int, Field(ge=0, le=_MAX_NUMBER)]
+type _Length = Annotated[float, Field(gt=0)]
+
+
+class MaskOptions(Settings):
+    grid_nm: float = Field(default=1.0, ge=0.001, le=10_000)
+    layer: tuple[_Number, _Number] = (1, 0)  # and datatype
+    tone: Literal["ridges", "gaps"] = "ridges"
+    aperture_um: tuple[_Length, _Length] = (100.0, 100.0)
+
+    @field_validator("layer", mode="before")
+    @classmethod
+    def _read_layer(cls, value: Any) -> Any:
+        return _pair(value, "/", second=0)
+
+    @field_validator("aperture_um", mode="before")
+    @classmethod
+    def _read_aperture(cls, value: Any) -> Any:
+        return _pair(value, "x", second=value)
+
+
+def _pair(value: Any, between: str, second: Any) -> Any:
+    if isinstance(value, str) and len(parts := re.split(between, value, flags=re.IGNORECASE)) > 1:
+        return parts
+    return value if isinstance(value, tuple | list) else (value, second)
+
+
+@dataclass
+class Mask:
+    ridges: Integers  # [start, end] in steps of the grid, from a start of 0
+    period: int
+    options: MaskOptions
+
+    def __post_init__(self) -> None:
+        grid_nm, (width_um, length_um) = self.options.grid_nm, self.options.aperture_um
+        # Foundries expect a database unit of 1 nm, which serves any grid of whole nanometres.
+        self.unit_nm = 1.0 if grid_nm.is_integer() else grid_nm
+        if max(width_um, length_um) * 1e3 / self.unit_nm > _MAX_COORDINATE:
+            raise InputError(f"GDSII reaches {_MAX_COORDINATE * self.unit_nm / 1e3:,.0f} um on this grid")
+        self.periods = math.floor(width_um * 1e3 / self.period_nm + 1e-9)
+        self.length_nm = round(length_um * 1e3 / grid_nm) * grid_nm
+        if not (1 <= self.periods <= _MAX_NUMBER and self.length_nm):
+            raise InputError(
+                f"an aperture of {width_um:g} x {length_um:g} um must hold 1 to {_MAX_NUMBER:,} periods of"
+                f" {self.period_nm:g} nm, and be as long as the grid"
+            )
+
+    @property
+    def period_nm(self) -> float:
+        return self.period * self.options.grid_nm
+
+    @property
+    def ridges_nm(self) -> Floats:
+        return self.ridges.astype(np.float64) * self.options.grid_nm
+
+    def as_gds(self) -> bytes:
+        import gdstk
+
+        bars_nm = self.ridges_nm
+        if self.options.tone == "gaps":
+            bars_nm = np.append(bars_nm.ravel()[1:], self.period_nm).reshape(-1, 2)
+        library = gdstk.Library("GRATING", unit=1e-6, precision=self.unit_nm * 1e-9)
+        top, period = library.new_cell("GRATING"), library.new_cell("PERIOD")
+        for start_um, end_um in (bars_nm / 1e3).tolist():
+            period.add(gdstk.rectangle((start_um, 0), (end_um, self.length_nm / 1e3), *self.options.layer))
+        spacing_um = self.period_nm / 1e3, self.length_nm / 1e3
+        top.add(gdstk.Reference(period, columns=self.periods, rows=1, spacing=spacing_um))
+        with tempfile.TemporaryDirectory() as folder:
+            library.write_gds(path := Path(folder, "mask.gds"))
+            return path.read_bytes()
+
+    def facts(self) -> dict[str, object]:
+        options = self.options
+        drawn = "the material that stays" if options.tone == "ridges" else "what is etched away"
+        return {
+            "cells": f"GRATING is the top, with {self.periods:,} copies of PERIOD along x",
+            "view": "from the cover side, with x to the right and the ridges along y",
+            "size": f"{self.periods * self.period_nm / 1e3:.10g} x {self.length_nm / 1e3:.10g} um",
+            "layer/datatype": "/".join(map(str, options.layer)),
+            "tone": f"the polygons are the {options.tone}, {drawn}",
+            "grid": f"{options.grid_nm:g} nm, with a database unit of {self.unit_nm:g} nm",
+            "ridges, in nm": ", ".join(f"{start:.10g} to {end:.10g}" for start, end in self.ridges_nm),
+        }
