@@ -1,37 +1,57 @@
-"""Time `Metagrating.evaluate` beside meent with `fourier_type=1`, on one thread.
+"""Time `Metagrating.evaluate` beside meent with `fourier_type=1`, by process CPU time on one thread.
 
-Each row draws its own binary designs of 2 to 11 ridges in 256 cells. A time is the mean over all of them,
-slow ones included, in the best of a few passes. Nothing is cached between designs, and meent's object is
-made once, outside the timing.
+Each row draws its own binary designs of 2 to 11 ridges. A time is the mean over all of them, slow ones
+included, in the best of a few passes. Nothing is cached between designs, and meent's object is made once,
+outside the timing. Under an edge bias meent is given the moved edges.
 """
 
 import argparse
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from notes_hpc import Metagrating
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.metagrating import meent_solver
 
-CELLS = 256
-MATERIALS = {"lossless": 3.70812038, "absorbing": (3.635, 0.002)}
+USUAL = {"wavelength_nm": 900, "angle_deg": 60, "material": 3.70812038}
+ABSORBING = {"material": (3.635, 0.002)}
+BIASED = {"edge_bias_nm": (-5, 0, 5)}
+# Each case's settings, and whether it is timed at every truncation or only at the default one.
+CASES: dict[str, tuple[dict[str, Any], bool]] = {
+    "lossless": ({}, True),
+    "absorbing": (ABSORBING, True),
+    "TE": ({"polarisation": "TE"}, True),
+    "TE-absorbing": ({"polarisation": "TE", **ABSORBING}, True),
+    "metal": ({"material": (0.2, 6.0)}, True),
+    "TE-metal": ({"polarisation": "TE", "material": (0.2, 6.0)}, True),
+    "3-biases": (BIASED, True),
+    "64-cells": ({"cells": 64}, False),
+    "1024-cells": ({"cells": 1024}, False),
+    "1024-cells-3-biases": ({"cells": 1024, **BIASED}, False),
+    "12-corners": ({**BIASED, "wavelength_offset_nm": (-9, 9), "polarisations": ("TM", "TE")}, False),
+    "10-deg": ({"angle_deg": 10}, False),
+    "3-deg": ({"angle_deg": 3}, False),
+    "5-um-thick": ({"thickness_nm": 5000}, False),
+    "50-um-thick": ({"thickness_nm": 50_000}, False),
+}
 
 
-def random_designs(count: int, rng: np.random.Generator) -> Floats:
-    edges = [np.sort(rng.choice(CELLS, 2 * rng.integers(2, 12), replace=False)) for _ in range(count)]
-    return np.array([np.searchsorted(row, np.arange(CELLS), "right") % 2.0 for row in edges])
+def random_designs(count: int, cells: int, rng: np.random.Generator) -> Floats:
+    edges = [np.sort(rng.choice(cells, 2 * rng.integers(2, 12), replace=False)) for _ in range(count)]
+    return np.array([np.searchsorted(row, np.arange(cells), "right") % 2.0 for row in edges])
 
 
 def compare(problem: Metagrating, designs: Floats, passes: int) -> str:
-    stack = problem.stack
+    limited = problem.model_copy(update={"min_ridge_nm": 30, "min_gap_nm": 30})
     solvers: dict[str, Callable[[Floats], object]] = {
-        "meent": lambda batch: [meent_solver.solve(stack, design)[0] for design in batch],
+        "meent": problem.model_copy(update={"solver": "meent"}).evaluate,
         "batch": problem.evaluate,
         "single": lambda batch: [problem.evaluate(design[None]) for design in batch],
         "gradient": problem.evaluate_with_gradient,
+        "limits": lambda batch: limited.project(batch - 0.5),
     }
     for solve in solvers.values():
         solve(designs[:1])
@@ -48,28 +68,27 @@ def compare(problem: Metagrating, designs: Floats, passes: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--orders", type=int, nargs="+", default=[10, 16, 40, 100])
-    parser.add_argument("--wavelength-nm", type=float, default=900)
-    parser.add_argument("--angle-deg", type=float, default=60)
     parser.add_argument("--designs", type=int, default=200, help="a row, and a tenth of it above 50 orders")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
 
     rng = np.random.default_rng(0)
-    print("ms a design; 'single' is a batch of one, and 'gradient' includes the value")
-    print("material   orders     meent     batch    single  gradient  speed-up  difference")
+    print(
+        "ms a design; 'single' is a batch of one, 'gradient' includes the value, 'limits' projects to 30 nm"
+    )
+    print(
+        "case                orders     meent     batch    single  gradient    limits  speed-up  difference"
+    )
     with threadpool_limits(1):
-        for name, material in MATERIALS.items():
-            for orders in options.orders:
-                problem = Metagrating(
-                    wavelength_nm=options.wavelength_nm,
-                    angle_deg=options.angle_deg,
-                    material=material,
-                    cells=CELLS,
-                    orders=orders,
-                )
-                designs = random_designs(options.designs if orders <= 50 else -(-options.designs // 10), rng)
-                print(f"{name:10}{orders:7}{compare(problem, designs, options.passes)}", flush=True)
+        for name in options.cases:
+            changes, at_every_truncation = CASES[name]
+            for orders in options.orders if at_every_truncation else [40]:
+                problem = Metagrating(**USUAL | changes, orders=orders)
+                count = -(-options.designs // (problem.corners * (10 if orders > 50 else 1)))
+                designs = random_designs(count, problem.cells, rng)
+                print(f"{name:20}{orders:6}{compare(problem, designs, options.passes)}", flush=True)
 
 
 if __name__ == "__main__":

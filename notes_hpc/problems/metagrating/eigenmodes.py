@@ -1,5 +1,6 @@
 """The layer solved by its eigenmodes: slow, but with no pole and no degenerate case."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ from notes_hpc.arrays import Complexes, Floats, Integers
 from notes_hpc.problems.metagrating.basis import Basis
 
 _ENERGY_TOLERANCE = 1e-7
+_PANEL_NODES = 512
+_DEAD_DECAY = 40  # e-foldings, after which a mode is below rounding
+
+_gauss_rule = cache(special.roots_legendre)
 
 
 def _profiles(q: Complexes, z: Floats, depth: float) -> tuple[Complexes, Complexes]:
@@ -73,6 +78,19 @@ def expand(basis: Basis, series: Complexes) -> Expansion:
     return Expansion(q_squared, q, modes, amplitudes, outgoing, inverse)
 
 
+def _quadrature(q: Complexes, half_depth: float) -> tuple[Floats, Floats]:
+    """Nodes between a face and the mid-plane, in panels that grow as modes die out. Weights sum to 2."""
+    nodes, weights, outer = [], [], half_depth
+    while outer > 0:
+        fastest = abs(q[q.real * (half_depth - outer) < _DEAD_DECAY]).max(initial=1 / half_depth)
+        length = min(outer, _PANEL_NODES / fastest)
+        roots, shares = _gauss_rule(int(fastest * length) + 16)
+        outer -= length
+        nodes.append(outer + (roots + 1) * length / 2)
+        weights.append(shares * (length / half_depth))
+    return np.concatenate(nodes), np.concatenate(weights)
+
+
 def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, Complexes]:
     """The efficiency, and its gradient by the series or an empty array. Failure raises LinAlgError."""
     kx, depth, eps, _, _, drive, is_te = basis
@@ -84,8 +102,8 @@ def solve(basis: Basis, series: Complexes, with_gradient: bool) -> tuple[float, 
 
     # d amplitude = -integral of (adjoint' . d mass . field' + adjoint . d stiffness . field) dz, in which
     # the even and odd parts do not mix. Unlike the closed form, quadrature is blind to equal eigenvalues.
-    nodes, weights = special.roots_legendre(int(abs(q).max() * depth / 2) + 16)
-    cosh, sinh = _profiles(q, (nodes + 1) * depth / 4, depth)
+    z, weights = _quadrature(q, depth / 2)
+    cosh, sinh = _profiles(q, z, depth)
     weights = np.tile(weights, 2)[:, None] * (-amplitude.conjugate() * depth)
     evens, odds = amplitudes.T.reshape(2, 2, 1, size).swapaxes(0, 1)
     values = np.concatenate([evens * cosh, odds * sinh], axis=1) @ modes.T

@@ -123,6 +123,17 @@ def test_doubling_answers_ordinary_designs_itself_and_as_the_eigenmodes_do(index
     assert declined <= 1
 
 
+@either_polarisation
+def test_the_eigenmodes_gradient_through_a_thick_layer_takes_few_nodes(polarisation):
+    stack, design = USUAL._replace(thickness_nm=30_000.0, polarisation=polarisation), ridges(1)
+    series, basis = modal.cell_series(design, stack.orders), basis_of(stack)
+    expected = by_doubling(stack, design, with_gradient=True)[1]
+    np.testing.assert_allclose(
+        eigenmodes.solve(basis, series, True)[1], expected, atol=1e-5 * abs(expected).max()
+    )
+    assert 528 < len(eigenmodes._quadrature(eigenmodes.expand(basis, series).q, basis.depth / 2)[0]) < 1500
+
+
 @pytest.mark.parametrize("half_waves", [1, 2, 3, 4])
 def test_a_mode_at_or_near_a_pole(half_waves):
     design = ridges(2)
