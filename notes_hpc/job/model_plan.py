@@ -70,7 +70,7 @@ class ModelPlanner:
         if makes_its_own:
             return self._recipe(point, "")
         if not problem.shipped_decoder:
-            return self._recipe(point, f"none ships for {point.kind.name}")
+            return self._recipe(point, f"there is none for {point.kind.name}")
         shipped = self._file(_SHIPPED_PREFIX + problem.shipped_decoder, problem)
         if reason := problem.why_not_covered(self._load(shipped.path).record.recipe):
             return self._recipe(point, reason)

@@ -30,9 +30,9 @@ class Forecast:
             return []
         others = f" (and {len(reasons) - 1:,} more such)" * (len(reasons) > 1)
         minutes = (self.dataset_seconds + self.round_seconds + self.training_seconds) / 60
+        decoders = f"{count:,} decoders" if (count := len(self.needs.models)) > 1 else "a decoder"
         return [
-            f"no shipped decoder fits: {reasons[0]}{others}. The job first makes its own data and"
-            f" {len(self.needs.models):,} decoder{'s' * (len(self.needs.models) > 1)},"
+            f"no shipped decoder fits: {reasons[0]}{others}. The job first makes its own data and {decoders},"
             f" in about {minutes:,.1f} CPU minutes. Name a model under [decoder] to use that instead"
         ]
 

@@ -130,6 +130,8 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
 def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> None:
     from notes_hpc.decoders.training import train
 
+    checkpoints = Periodically(checkpoint_seconds)
+
     def on_step(steps: int, snapshot: Callable[[], NamedArrays]) -> None:
         nonlocal checkpoints
         progress.skip(0 if progress.done else steps - 1)
@@ -144,7 +146,6 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
 
     with showing("training steps", model.training.steps) as progress, store.in_turn(model.key, stop.pause):
         if not store.model_path(model.key).exists():
-            checkpoints = Periodically(checkpoint_seconds)
             samples, _ = _read(store, model.dataset.key)
             resume = store.load("checkpoints", model.key)
             earlier = record.read_attributes(store.path("checkpoints", model.key)) if resume else {}

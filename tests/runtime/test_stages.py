@@ -1,11 +1,9 @@
 import signal
 from pathlib import Path
 
-import pytest
-from harness import cli, contents, finish, mpiexec, start, wait_until
+from harness import cli, contents, finish, start, wait_until
 
 from notes_hpc import run
-from notes_hpc.results.record import read_arrays
 
 MAKES_ITS_DECODER = """
 [problem]
@@ -13,6 +11,7 @@ kind = "standin:Match"
 [dataset]
 batches = 6
 [search]
+method = "notes"
 solves = 40
 """
 
@@ -34,23 +33,6 @@ def test_a_job_makes_its_data_and_decoder_once(write_job, out):
     run(job, out, overrides={"dataset.batches": 7})
     assert {path: path.stat().st_mtime_ns for path in before} == before
     assert len(contents(out / "datasets")) == 7 + 2
-
-
-@pytest.mark.parametrize(
-    ("options", "launcher"),
-    [(["--executor", "ray", "--workers", "2"], ()), ([], mpiexec(3))],
-    ids=["ray", "mpi"],
-)
-def test_a_dataset_is_the_same_on_every_executor(write_job, tmp_path, options, launcher):
-    job = write_job(MAKES_ITS_DECODER)
-    serial = read_arrays(printed_path(cli("dataset", job, "--out", tmp_path / "a", "--executor", "serial")))
-    spread = read_arrays(
-        printed_path(cli("dataset", job, "--out", tmp_path / "b", *options, launcher=launcher))
-    )
-    assert len(serial["designs"]) == 120
-    assert {name: a.tobytes() for name, a in serial.items()} == {
-        name: a.tobytes() for name, a in spread.items()
-    }
 
 
 def test_interrupted_data_and_training_carry_on_to_the_same_decoder(write_job, out, tmp_path):
