@@ -14,6 +14,7 @@ from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.problems.elasticity.dissection import LEAF_ELEMENTS, TILE, Dissection
 from notes_hpc.problems.elasticity.tiles import (
     add_expanded,
+    add_pair,
     at,
     factorise_tile,
     inlined,
@@ -23,7 +24,7 @@ from notes_hpc.problems.elasticity.tiles import (
     subtract_outer,
     zero_tile,
 )
-from notes_hpc.problems.simd import LANES, load, splat, store
+from notes_hpc.problems.simd import LANES, load
 
 _TILE_NODES = TILE // 2
 _VECTOR_NODES = LANES // 2
@@ -111,21 +112,21 @@ def _assemble_leaf(plan: Dissection, factor: Factor, box: int, young: Floats, st
     factor.nodes[at(_LEAF_LIST + count)] = _END
 
     start, stride = plan.update_values, _stride(count)
-    for offset in range(start, start + 2 * count * stride, LANES):
-        store(matrix, offset, splat(0.0))
+    for row in range(0, 2 * count, TILE):  # nothing below the diagonal is used
+        for column in range(row, 2 * count, LANES):
+            store_tile(matrix, start + row * stride + column, stride, zero_tile())
     for element in elements:
         modulus = young[at(plan.elements[at(element)])]
         if modulus > 0:
+            own = plan.corners[at(element)]
+            rows = places[at(own[0])], places[at(own[1])], places[at(own[2])], places[at(own[3])]
             for a in range(4):
-                row = places[at(plan.corners[at(element), a])]
                 for b in range(a, 4):
-                    column = places[at(plan.corners[at(element), b])]
+                    row, column = rows[a], rows[b]
                     here = start + min(row, column) * stride + max(row, column)
                     block = 16 * a + 2 * b if row <= column else 16 * b + 2 * a
-                    matrix[at(here)] += modulus * stiffness[at(block)]
-                    matrix[at(here + 1)] += modulus * stiffness[at(block + 1)]
-                    matrix[at(here + stride)] += modulus * stiffness[at(block + 8)]
-                    matrix[at(here + stride + 1)] += modulus * stiffness[at(block + 9)]
+                    add_pair(matrix, here, stiffness, block, modulus)
+                    add_pair(matrix, here + stride, stiffness, block + 8, modulus)
     return count
 
 

@@ -14,6 +14,8 @@ from notes_hpc.problems.elasticity.tiles import (
 )
 from notes_hpc.problems.simd import LANES, load, multiply, splat, store, subtract_product
 
+_TAIL = TILE - LANES  # where the last vector of a tile's row starts
+
 
 @inlined
 def _gather(factor: Factor, vector: Floats, listed: int, count: int, place: int) -> None:
@@ -45,17 +47,21 @@ def _forward(factor: Factor, box: int, vector: Floats) -> None:
         return
     _gather(factor, vector, listed, pivots, 0)
     _gather(factor, vector, listed + pivots, rim, TILE * tile_count(pivots))
-    for row in range(2 * pivots):
-        i = row // TILE
-        here = start + column_start(i, pivots) + TILE * (row - i)
-        solved = dense[at(row)] = dense[at(row)] * values[at(here + row)]
-        for later in range(row + 1, TILE * (i + 1)):
-            dense[at(later)] -= solved * values[at(here + later)]
-        for j in range(i + 1, tile_count(pivots) + tile_count(rim)):
-            for part in range(0, TILE, LANES):
-                entries = load(values, start + column_start(j, pivots) + TILE * row + part)
-                place = TILE * j + part
-                store(dense, place, subtract_product(load(dense, place), splat(solved), entries))
+    for j in range(tile_count(pivots) + tile_count(rim)):
+        column, above = start + column_start(j, pivots), min(TILE * j, 2 * pivots)
+        # The two ends are one and the same where a vector holds a whole row.
+        head, tail = load(dense, TILE * j), load(dense, TILE * j + _TAIL)
+        for row in range(above):
+            known = splat(dense[at(row)])
+            head = subtract_product(head, known, load(values, column + TILE * row))
+            tail = subtract_product(tail, known, load(values, column + TILE * row + _TAIL))
+        store(dense, TILE * j, head)
+        store(dense, TILE * j + _TAIL, tail)
+        for row in range(above, min(TILE * (j + 1), 2 * pivots)):
+            here = column + TILE * (row - j)
+            solved = dense[at(row)] = dense[at(row)] * values[at(here + row)]
+            for later in range(row + 1, TILE * (j + 1)):
+                dense[at(later)] -= solved * values[at(here + later)]
     _scatter(factor, vector, listed, pivots, 0)
     _scatter(factor, vector, listed + pivots, rim, TILE * tile_count(pivots))
 
@@ -78,11 +84,12 @@ def _backward(factor: Factor, box: int, vector: Floats) -> None:
             for later in range(TILE * (j + 1) - 1, row, -1):
                 total -= values[at(here + later)] * dense[at(later)]
             dense[at(row)] = total * values[at(here + row)]
-        for part in range(0, TILE, LANES):
-            known = load(dense, TILE * j + part)
-            for row in range(above - 1, -1, -1):
-                entries = load(values, column + TILE * row + part)
-                store(sums, LANES * row, subtract_product(load(sums, LANES * row), entries, known))
+        head, tail = load(dense, TILE * j), load(dense, TILE * j + _TAIL)
+        for row in range(above - 1, -1, -1):
+            partial = subtract_product(load(sums, LANES * row), load(values, column + TILE * row), head)
+            if _TAIL:
+                partial = subtract_product(partial, load(values, column + TILE * row + _TAIL), tail)
+            store(sums, LANES * row, partial)
     _scatter(factor, vector, listed, pivots, 0)
 
 

@@ -48,6 +48,28 @@ def _expansion(_: Any, array: Any, offset: Any, mask: Any) -> Any:
 _expand: Any = intrinsic(_expansion)
 
 
+def _pair_addition(_: Any, target: Any, place: Any, source: Any, start: Any, scale: Any) -> Any:
+    """target[place : place + 2] += scale * source[start : start + 2]."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pair = ir.VectorType(ir.DoubleType(), 2)
+        arrays = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 2))
+        into, origin = (
+            builder.bitcast(builder.gep(array.data, [offset]), pair.as_pointer())
+            for array, offset in zip(arrays, arguments[1::2], strict=True)
+        )
+        scales = pair(None)
+        for lane in range(2):
+            scales = builder.insert_element(scales, arguments[4], ir.IntType(32)(lane))
+        scaled = builder.fmul(scales, builder.load(origin, typ=pair, align=8))
+        builder.store(builder.fadd(builder.load(into, typ=pair, align=8), scaled), into, align=8)
+
+    return types.none(target, types.intp, source, types.intp, types.float64), generate
+
+
+add_pair: Any = intrinsic(_pair_addition)
+
+
 @inlined
 def zero_tile() -> Tile:
     zero = splat(0.0)
@@ -128,7 +150,9 @@ def factorise_tile(
 
     A fixed unknown gets a reciprocal of zero, which takes it out of the system.
     """
-    for row in range(rows):
+    for row in range(TILE):
+        if row == rows:
+            break
         here = start + row * TILE
         inverse = 0.0
         if not fixed[at(2 * nodes[at(first + row // 2)] + row % 2)]:
@@ -136,11 +160,12 @@ def factorise_tile(
             if not pivot > 0:
                 return False
             inverse = 1 / pivot
-        for later in range(row + 1, rows):
+        for later in range(TILE):  # fixed counts, so that the loops are unrolled
             weight = splat(factor[at(here + later)] * inverse)
             for part in range(0, TILE, LANES):
-                there = start + later * TILE + part
-                store(factor, there, subtract_product(load(factor, there), weight, load(factor, here + part)))
+                if row < later < part + LANES:
+                    there, above = start + later * TILE + part, load(factor, here + part)
+                    store(factor, there, subtract_product(load(factor, there), weight, above))
         scale = np.sqrt(inverse)
         for part in range(0, TILE, LANES):
             store(factor, here + part, multiply(load(factor, here + part), splat(scale)))
