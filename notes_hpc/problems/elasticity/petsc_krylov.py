@@ -19,8 +19,8 @@ _Reason = PETSc.KSP.ConvergedReason
 _PROMPT_ITERATIONS = 10
 _PROMPT_TOLERANCE = 1e-5
 _WARY_TOLERANCE = 1e-7
-# PETSc's codes for a zero pivot in LU or Cholesky, a NaN, no convergence, and a lack of memory.
-_NUMERICAL_ERRORS = (71, 81, 72, 91)
+# PETSc's codes for a zero pivot in LU or Cholesky, a NaN, two kinds of no convergence, and a lack of memory.
+_NUMERICAL_ERRORS = (71, 81, 72, 82, 91)
 _MEMORY_ERROR = 55
 _TRIAL_SIDE_ELEMENTS = 16
 

@@ -1,14 +1,13 @@
 """The Krylov solver's options: the defaults, and the user's on top, under a prefix of their own."""
 
 import re
-import shlex
 from typing import Any
 
 from notes_hpc.errors import InputError
 from notes_hpc.problems.elasticity.petsc_start import PETSc
+from notes_hpc.problems.elasticity.petsc_syntax import parse_options
 from notes_hpc.settings import digest
 
-_MAX_LEVELS = 12
 _DEFAULTS: dict[str, str | None] = {
     "ksp_type": "cg",
     # The square of this norm estimates the error in compliance.
@@ -45,44 +44,22 @@ _STOPPING_OPTIONS = {
     "ksp_divtol",
     "ksp_convergence_test",
 }
-_VALUED_SUFFIXES = ("_type", "tol", "_it", "_its", "_levels", "_omega")
 _CYCLE_OPTIONS = ("mg_levels_", "mg_fine_", "pc_mg_")
 # Others, such as Chebyshev and GAMG, may carry what they learn from one matrix to the next.
 _FORGETFUL_TYPES = {"cg", "preonly", "richardson", "mg", "sor", "jacobi", "redundant", "cholesky", "mumps"}
 
 
-def _parse(text: str) -> dict[str, str | None]:
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise InputError(f"PETSc options {text!r}: {str(error).lower()}") from None
-    options: dict[str, str | None] = {}
-    name = None
-    for word in words:
-        if re.fullmatch(r"-[a-zA-Z]\w*", word):
-            name = word[1:].lower()
-            options[name] = None
-        elif name is None:
-            raise InputError(f"PETSc options {text!r}: expected '-name value', but found {word!r}")
-        else:
-            options[name], name = word, None
-    for name, value in options.items():
-        if value is None and name.endswith(_VALUED_SUFFIXES):  # PETSc would keep its default in silence
-            raise InputError(f"PETSc option -{name} needs a value")
-    return options
-
-
 class Options:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.given = _parse(text)
+        self.given = parse_options(text)
         self.chooses_stop = not _STOPPING_OPTIONS.isdisjoint(self.given)
         self.remembers = any(
             "reuse" in name or (name.endswith("_type") and value not in _FORGETFUL_TYPES)
             for name, value in self.given.items()
         )
         # The levels are built here and handed to PETSc, so this option is not passed on.
-        self.levels = self._pop_levels()
+        self.levels = int(self.given.pop("pc_mg_levels", None) or 0)  # 0 leaves it to the grid
         self.prefix = f"notes_{digest(text.encode())}_"
         database = PETSc.Options(self.prefix)
         defaults = dict(_DEFAULTS)
@@ -92,14 +69,6 @@ class Options:
             del defaults["ksp_norm_type"]  # few other methods have it
         for name, value in (defaults | self.given).items():
             database[name] = value
-
-    def _pop_levels(self) -> int | None:
-        if "pc_mg_levels" not in self.given:
-            return None
-        value = str(self.given.pop("pc_mg_levels"))
-        if value not in map(str, range(1, _MAX_LEVELS + 1)):
-            raise InputError(f"PETSc option -pc_mg_levels must be from 1 to {_MAX_LEVELS}, not {value!r}")
-        return int(value)
 
     @property
     def multigrid(self) -> bool:

@@ -27,6 +27,7 @@ _ITERATIONS_BEFORE_FALLBACK = 40
 _ITERATIONS_BEFORE_FAILURE = 400
 # Stands in for forced void, whose nodes stay in the matrix. The energy check still takes the void as empty.
 _LEAST_MODULUS = 1e-13
+_ENTRIES_PER_NODE = 36
 
 
 @cache
@@ -35,6 +36,20 @@ def _thread_pools() -> ThreadpoolController:
 
 
 _ONE_AT_A_TIME = Lock()  # PETSc is not safe for threads
+
+
+def _check_build(structure: Structure, ranks: int) -> None:
+    """PETSc shares our arrays only if its types are theirs, and NumPy would wrap an index in silence."""
+    if PETSc.ScalarType is not np.float64:
+        raise InputError(
+            f"this PETSc is built for {PETSc.ScalarType.__name__}: load a build for real double precision"
+        )
+    across, lines = sorted(structure.fixed.shape[:2])
+    if _ENTRIES_PER_NODE * across * math.ceil(lines / ranks) > np.iinfo(PETSc.IntType).max:
+        raise InputError(
+            f"a grid of {structure.width} x {structure.height} overflows this PETSc's indices on {ranks} "
+            "rank(s): raise ranks, or load a build with 64-bit indices"
+        )
 
 
 class PetscSolver:
@@ -48,6 +63,7 @@ class PetscSolver:
     ) -> None:
         self._structure = structure
         self._communicator = PETSc.COMM_SELF.tompi4py() if communicator is None else communicator
+        _check_build(structure, self._communicator.size)
         self._options = Options(options)
         self._levels = 1
         if self._options.multigrid:

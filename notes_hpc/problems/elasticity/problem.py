@@ -14,6 +14,7 @@ from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.elasticity import direct_cost
+from notes_hpc.problems.elasticity.petsc_syntax import parse_options
 from notes_hpc.problems.elasticity.structure import (
     Edge,
     Solver,
@@ -71,6 +72,7 @@ class Elasticity(Problem):
             raise ValueError(f'solver = "direct" runs on one rank, not ranks = {self.ranks}: use "petsc"')
         if self.solver == "direct" and self.petsc_options:
             raise ValueError('petsc_options have no effect with solver = "direct"')
+        parse_options(self.petsc_options)
         if self.filter_unit == "height" and self.filter_radius > 1:
             raise ValueError(
                 f'filter_radius = {self.filter_radius} must be at most 1 with filter_unit = "height"'

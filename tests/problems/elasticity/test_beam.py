@@ -136,6 +136,7 @@ def test_assess_reports_density_and_greyness():
         ({"filter_radius": -1}, "filter_radius = -1"),
         ({"filter_unit": "height"}, "filter_radius = 2.0 must be at most 1"),
         ({"solver": "direct", "ranks": 2}, "ranks = 2"),
+        ({"petsc_options": "-ksp_rtol=1e-8"}, "found '-ksp_rtol=1e-8'"),
         ({"solver": "mumps"}, "solver = 'mumps'"),
     ],
 )

@@ -185,6 +185,16 @@ def test_options_do_not_leak_between_solvers():
     assert loose.iterations < plain.iterations
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "message"),
+    [("ScalarType", np.complex128, "built for complex128"), ("IntType", np.int16, "raise ranks")],
+)
+def test_a_build_of_petsc_that_cannot_hold_the_matrix_is_refused(monkeypatch, name, kind, message):
+    monkeypatch.setattr(PETSc, name, kind)
+    with pytest.raises(InputError, match=message):
+        PetscSolver(beam(60, 20))
+
+
 def test_a_wrong_shape_is_refused():
     with pytest.raises(InputError, match=r"\(4, 8\), not \(8, 4\)"):
         PetscSolver(beam(8, 4)).compliance(np.ones((8, 4)))
