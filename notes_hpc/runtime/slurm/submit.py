@@ -3,12 +3,10 @@
 import json
 import math
 import re
-import subprocess
 import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from notes_hpc.errors import InputError, require_extra
@@ -18,6 +16,7 @@ from notes_hpc.runtime import stop
 from notes_hpc.runtime.forecast import Forecast, forecast_runs
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.slurm.packing import Resources, pack
+from notes_hpc.runtime.slurm.queue import enqueue, queued_keys, tasks_path
 from notes_hpc.runtime.slurm.script import batch_script
 from notes_hpc.runtime.slurm.site import Site
 from notes_hpc.runtime.work import Work
@@ -36,39 +35,8 @@ class _Batch:
     needs: set[str] = field(default_factory=set)
 
 
-def _slurm(*command: str, folder: Path | None = None) -> str:
-    try:
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    except FileNotFoundError:
-        raise InputError(f"{command[0]} was not found: submit from a Slurm login node") from None
-    if result.returncode:
-        raise InputError(f"{command[0]} refused: {result.stderr.strip()}")
-    return result.stdout
-
-
-def _tasks_path(store: Store, name: str) -> Path:
-    return store.root / "slurm" / f"{name}.json"
-
-
-def read_task(tasks_path: Path, index: int) -> list[str]:
-    return list(json.loads(tasks_path.read_bytes())[index])
-
-
-def _queued(store: Store) -> dict[str, str]:
-    """The Slurm job that will make each key, whoever submitted it."""
-    tasks = {path.stem: path for path in store.root.glob("slurm/*.json")}
-    if not tasks:
-        return {}
-    queued: dict[str, str] = {}
-    read = cache(lambda name: json.loads(tasks[name].read_bytes()))
-    listing = _slurm(
-        "squeue", "--all", "--noheader", "--array", f"--name={','.join(tasks)}", "--format=%F %K %T %j"
-    )
-    for job_id, index, state, name in map(str.split, listing.splitlines()):
-        if state == "COMPLETING":  # as after scancel
-            continue
-        queued |= dict.fromkeys(read(name)[int(index) if index.isdigit() else 0], job_id)
-    return queued
+def read_task(path: Path, index: int) -> list[str]:
+    return list(json.loads(path.read_bytes())[index])
 
 
 def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator[str]:
@@ -92,14 +60,8 @@ def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator
 
 
 def _queue(batch: _Batch, store: Store, queued: dict[str, str]) -> str:
-    folder = store.root / "slurm"
-    store.write(_tasks_path(store, batch.name), json.dumps(batch.tasks).encode())
-    store.write(folder / f"{batch.name}.sbatch", batch.script.encode())
     after = sorted({queued[key] for key in batch.needs if key in queued})
-    waits = [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"] if after else []
-    job_id = (
-        _slurm("sbatch", "--parsable", *waits, f"{batch.name}.sbatch", folder=folder).strip().split(";")[0]
-    )
+    job_id = enqueue(store, batch.name, batch.script, batch.tasks, after)
     queued |= {key: job_id for task in batch.tasks for key in task}
     return f"submitted {batch.name} as job {job_id}" + f", after {', '.join(after)}" * bool(after)
 
@@ -123,7 +85,7 @@ def _dataset_resources(expected: Forecast, site: Site, workers: int | None, trai
 
 
 def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch], dict[str, str], str]:
-    queued = _queued(work.store)  # before the store is read, so that a run that ends meanwhile is seen in one
+    queued = queued_keys(work.store, site)  # first, so that a run that ends meanwhile is here or in the store
     unfinished = work.unfinished(work.runs, retry_failed=launch.retry_failed)
     for run_id in work.failed():  # its task may still be running, but has passed it
         queued.pop(run_id, None)
@@ -161,7 +123,7 @@ def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch
     for array in pack(expected.runs, work.measured_costs(), site, workers):
         _check_executor(array.resources, launch)
         name = new_name("runs")
-        arguments = ["run", *common, "--grain", launch.grain, "--tasks", str(_tasks_path(work.store, name))]
+        arguments = ["run", *common, "--grain", launch.grain, "--tasks", str(tasks_path(work.store, name))]
         script = batch_script(
             name,
             arguments,

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,16 @@ from pathlib import Path
 import pytest
 from harness import NOTES_HPC, ROOT, SHARED_SOLVES, STAND_IN, fingerprint, lines_of, wait_until
 
-from notes_hpc import open_results, run
+from notes_hpc import open_results
+from notes_hpc.results.store import Store
+
+# A user's own defaults, and what is left of the job that their shell runs in.
+UNHELPFUL_VARIABLES = (
+    "SBATCH_PARTITION=other",
+    "SBATCH_JOB_NAME=mine",
+    "SQUEUE_STATES=running",
+    "SLURM_STEP_NUM_TASKS=4",
+)
 
 
 class Cluster:
@@ -66,7 +76,7 @@ def leave_the_queue_empty(slurm):
 
 
 def logs(folder):
-    return "\n".join(path.read_text() for path in [*folder.rglob("*.out"), *folder.rglob("slurm/*.log")])
+    return "\n".join(path.read_text() for path in [*folder.rglob("*.out"), *folder.rglob("slurm/*/*.log")])
 
 
 def test_four_array_tasks_fill_one_store(slurm, real_job, real_results, out, tmp_path):
@@ -83,20 +93,20 @@ def test_a_petsc_solve_spans_both_nodes(slurm, write_job, out, tmp_path):
     assert shared == pytest.approx(alone, rel=1e-6), logs(tmp_path)
 
 
-def test_ray_spans_both_nodes(slurm, write_job, out, tmp_path):
+def test_ray_spans_both_nodes(slurm, write_job, undisturbed, out, tmp_path):
     log = tmp_path / "solves.log"
     job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.1 }}]")
     options = ["--nodes=2", "--cpus-per-task=1", ROOT / "slurm/ray.sbatch", job, out, "--grain", "population"]
-    job_id = slurm.sbatch(tmp_path, *options)
+    # To Ray, the nodes then look full, as when other jobs share them.
+    job_id = slurm.sbatch(tmp_path, "--export=ALL,RAY_memory_usage_threshold=0.001", *options)
     slurm.drain()
     assert slurm.field(job_id, "JobState") == "COMPLETED", logs(tmp_path)
     assert len(set(lines_of(log))) == 2  # each node has one CPU of the allocation
     assert "8.8.8.8" not in logs(tmp_path)  # Ray says so when it looks for a route to the internet
-    run(job, tmp_path / "serial", executor="serial")
-    assert fingerprint(out) == fingerprint(tmp_path / "serial")
+    assert fingerprint(out) == undisturbed(job)
 
 
-def test_an_mpi_job_outlives_its_time_limit_and_pre_emption(slurm, write_job, out, tmp_path):
+def test_an_mpi_job_outlives_its_time_limit_and_pre_emption(slurm, write_job, undisturbed, out, tmp_path):
     log = tmp_path / "solves.log"
     job = write_job(
         STAND_IN + f"[sweep]\nseed = [0, 1, 2]\nproblem = [{{ log = '{log}', sleep_seconds = 0.08 }}]"
@@ -114,8 +124,7 @@ def test_an_mpi_job_outlives_its_time_limit_and_pre_emption(slurm, write_job, ou
     assert (slurm.field(job_id, "JobState"), slurm.field(job_id, "Restarts")) == ("COMPLETED", "2"), logs(
         tmp_path
     )
-    run(job, tmp_path / "serial", executor="serial")
-    assert fingerprint(out) == fingerprint(tmp_path / "serial")
+    assert fingerprint(out) == undisturbed(job)
 
 
 def test_a_job_that_saves_nothing_gives_up_and_a_cancelled_one_stays_cancelled(
@@ -135,8 +144,16 @@ def test_a_job_that_saves_nothing_gives_up_and_a_cancelled_one_stays_cancelled(
     assert open_results(out).table()["status"].tolist() == ["stopped"]
 
 
-def test_submit_trains_first_and_queues_only_what_is_missing(slurm, write_job, tmp_path):
-    out, site = tmp_path / "my results é", tmp_path / "site.toml"
+def test_steps_get_the_scripts_environment_where_jobs_export_none(slurm, tmp_path):
+    supervised = shlex.join([*NOTES_HPC, "supervise", "--", "srun", "/usr/bin/printenv", "FROM_A_MODULE"])
+    kept = slurm("sh", "-c", "export -p | grep -E ' (PATH|PYTHONPATH)='")
+    slurm.sbatch(tmp_path, "--export=NONE", "--wrap", f"{kept}\nFROM_A_MODULE=arrived {supervised}")
+    slurm.drain()
+    assert "arrived" in logs(tmp_path)
+
+
+def test_submit_trains_first_and_queues_only_what_is_missing(slurm, write_job, undisturbed, tmp_path):
+    out, site = tmp_path / "my 40%solid results é", tmp_path / "site.toml"
     site.write_text("partition = 'all'\ntask_minutes = 0.002\n")
     text = (
         "[problem]\nkind = 'standin:Match'\n[dataset]\n[search]\nsolves = 60\n[sweep]\nseed = { count = 4 }"
@@ -144,8 +161,13 @@ def test_submit_trains_first_and_queues_only_what_is_missing(slurm, write_job, t
     job = write_job(text)
 
     def submit(*options):
-        return slurm(*NOTES_HPC, "submit", job, "--site", site, "--out", out, *options)
+        return slurm(
+            "env", *UNHELPFUL_VARIABLES, *NOTES_HPC, "submit", job, "--site", site, "--out", out, *options
+        )
 
+    Store.inspect(out).create()
+    (out / "slurm").mkdir()
+    (out / "slurm" / "typer.py").write_text("raise SystemExit('a module in the store was imported')")
     slurm("scontrol", "update", "PartitionName=all", "State=DOWN")
     try:
         assert re.findall(r"submitted job-(\w+)", submit()) == ["dataset", "train", "runs"]
@@ -163,5 +185,5 @@ def test_submit_trains_first_and_queues_only_what_is_missing(slurm, write_job, t
     (tmp_path / "elsewhere").rename(tmp_path / "standin.py")
     write_job(text)
     assert "0 new, 4 reused" in submit(), logs(out)
-    run(job, tmp_path / "serial", executor="serial", overrides={"sweep.seed.count": 5})
-    assert fingerprint(out) == fingerprint(tmp_path / "serial")
+    assert "training steps" in logs(out)
+    assert fingerprint(out) == undisturbed(job, {"sweep.seed.count": 5})
