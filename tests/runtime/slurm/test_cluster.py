@@ -156,7 +156,8 @@ def test_submit_trains_first_and_queues_only_what_is_missing(slurm, write_job, u
     out, site = tmp_path / "my 40%solid results é", tmp_path / "site.toml"
     site.write_text("partition = 'all'\ntask_minutes = 0.002\n")
     text = (
-        "[problem]\nkind = 'standin:Match'\n[dataset]\n[search]\nsolves = 60\n[sweep]\nseed = { count = 4 }"
+        "[problem]\nkind = 'standin:Match'\n[dataset]\nrounds = 1\nsearches = 2\nsearch_solves = 8\n"
+        "[search]\nsolves = 60\n[sweep]\nseed = { count = 4 }"
     )
     job = write_job(text)
 
