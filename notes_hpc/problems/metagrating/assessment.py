@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from notes_hpc.problems.metagrating.problem import Metagrating
 
 AGREEMENT_TOLERANCE = 1e-6
-ENERGY_TOLERANCE = 1e-7
 CONVERGENCE_TOLERANCE = 3e-3
 
 
@@ -35,9 +34,8 @@ def _verification(
 ) -> Metrics:
     by_meent, conserves_energy = {}, True
     for corner in by_modal:
-        by_meent[corner], total_power = corner.by_meent(design)
-        least_power = 0.0 if corner.stack.index.imag else 1 - ENERGY_TOLERANCE
-        conserves_energy &= least_power <= total_power <= 1 + ENERGY_TOLERANCE
+        by_meent[corner], adds_up = corner.by_meent(design)
+        conserves_energy &= adds_up
     combined = objective.combine([by_meent[corner] for corner in objective.corners])
     # A search that used meent is held to the modal solver too, so that two solvers always meet.
     pairs = [(score, combined), *zip(by_modal.values(), by_meent.values(), strict=True)]

@@ -91,12 +91,16 @@ class GratingRecipe(DatasetRecipe):
         return np.array([aligned(design) for design in designs])
 
     def generate(self, batch: int) -> Samples:
+        from notes_hpc.problems.metagrating.ridges import mutant
+
         random = np.random.default_rng([self.seed, batch])
         kept: list[Floats] = []
         rows: list[tuple[Floats, float, Floats]] = []
         for _, condition in zip(range(self.conditions_per_batch), self._walk(random), strict=False):
             parents = [runs(design)[1] / self.cells for design in kept]
-            starts = parents + [self._mutant(widths, random) for widths in parents]
+            starts = parents + [
+                mutant(random, widths, counts=self.ridges, shake=0.15, closing=0.4) for widths in parents
+            ]
             starts += [self._random_widths(random) for _ in range(self.random_starts * (1 if kept else 4))]
             coarse = self._problem(condition, self.search_orders)
             designs = np.array([aligned(self._optimised(coarse, widths)) for widths in starts])
@@ -144,18 +148,6 @@ class GratingRecipe(DatasetRecipe):
 
     def _random_widths(self, random: np.random.Generator) -> Floats:
         return random.dirichlet(np.full(2 * random.integers(*self.ridges, endpoint=True), 1.5))
-
-    def _mutant(self, widths: Floats, random: np.random.Generator) -> Floats:
-        """Shake the widths, then close a narrow feature or open a slit in a wide one."""
-        features = list(widths * random.lognormal(0, 0.15, len(widths)))
-        ridges = len(features) // 2
-        if ridges > self.ridges[0] and (ridges >= self.ridges[1] or random.random() < 0.4):
-            place = 1 + random.choice(len(features) - 2, p=(odds := 1 / widths[1:-1]) / odds.sum())
-            features[place - 1 : place + 2] = [sum(features[place - 1 : place + 2])]
-        elif ridges < self.ridges[1]:
-            place = random.choice(len(features), p=widths)
-            features[place : place + 1] = features[place] * random.dirichlet([2, 1, 2])
-        return np.array(features) / float(np.sum(features))
 
     def _optimised(self, problem: Metagrating, widths: Floats) -> Floats:
         from notes_hpc.problems.metagrating import ridges

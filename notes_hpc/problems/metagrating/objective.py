@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,9 @@ from notes_hpc.problems.metagrating.stack import Stack
 if TYPE_CHECKING:
     from notes_hpc.problems.metagrating.patterns import Pattern, Pullback
 
+_ENERGY_TOLERANCE = 1e-7
+_TRACE_OF_ABSORPTION = 1e-13j
+
 
 class Corner(NamedTuple):
     stack: Stack
@@ -22,17 +26,23 @@ class Corner(NamedTuple):
     def bias(self) -> float:
         return self.bias_nm / self.stack.period_nm
 
-    def by_meent(self, design: Floats) -> tuple[float, float]:
-        """A binary design's efficiency and total power, or NaN for both if meent fails."""
+    def by_meent(self, design: Floats) -> tuple[float, bool]:
+        """A binary design's efficiency, or NaN if meent fails, and whether its powers add up."""
         from notes_hpc.problems.metagrating import meent_solver
 
-        try:
-            if not self.bias or design.min() == design.max():
-                return meent_solver.solve(self.stack, design)
+        solve, vector = meent_solver.solve, design
+        if self.bias and design.min() < design.max():
             moved = ridges_of(design) + np.array([-self.bias, self.bias])
-            return meent_solver.solve_widths(self.stack, widths_of(moved))
-        except np.linalg.LinAlgError:
-            return math.nan, math.nan
+            solve, vector = meent_solver.solve_widths, widths_of(moved)
+        index, efficiency = self.stack.index, math.nan
+        least_power = 0.0 if index.imag else 1 - _ENERGY_TOLERANCE
+        # At small angles meent can go wrong for a lossless material, but not with a trace of absorption.
+        for tried in (index,) if index.imag else (index, index + _TRACE_OF_ABSORPTION):
+            with suppress(np.linalg.LinAlgError):
+                efficiency, total_power = solve(self.stack._replace(index=tried), vector)
+                if least_power <= total_power <= 1 + _ENERGY_TOLERANCE:
+                    return efficiency, True
+        return efficiency, False
 
 
 class Objective(NamedTuple):

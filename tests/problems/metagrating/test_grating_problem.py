@@ -162,6 +162,12 @@ def test_a_broken_meent_leaves_the_run_unverified(monkeypatch, solve):
     assert assess(grating(orders=10))["verified"] is False
 
 
+def test_meent_is_right_at_small_angles_too():
+    designs = np.random.default_rng(0).integers(0, 2, (40, 8)).repeat(8, axis=1)
+    modal, meent = (grating(angle_deg=3, orders=30, solver=solver) for solver in ("modal", "meent"))
+    np.testing.assert_allclose(meent.evaluate(designs), modal.evaluate(designs), atol=1e-6, rtol=0)
+
+
 def test_the_drawing_spans_one_period():
     axes = Figure().subplots()
     grating().draw(axes, WRAPPED)

@@ -79,6 +79,7 @@ def test_every_design_that_a_method_scores_keeps_the_limits(table, monkeypatch):
     evaluator = Evaluator(
         scorer.score,
         latent_size=decoder.latent_size,
+        decoder=decoder,
         budget=300,
         maximise=True,
         corners=problem.corners,
