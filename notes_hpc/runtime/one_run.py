@@ -138,9 +138,8 @@ class _Attempt:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        limit_seconds = self._case.runtime.solve_timeout_seconds or (
-            _UNLIMITED_SECONDS if self._is_suspect else None
-        )
+        design_seconds = (self._case.runtime.solve_timeout_seconds or 0) * self._case.problem.corners
+        limit_seconds = design_seconds or (_UNLIMITED_SECONDS if self._is_suspect else None)
         return self._make_scorer(Scene(self._case.problem, self._order.model_path, limit_seconds))
 
     def complete(self) -> Report:

@@ -10,6 +10,7 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import design_of, runs
 from notes_hpc.problems.metagrating.optimisers import polish_and_score
+from notes_hpc.problems.metagrating.specification import USUAL_STACK
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Solves, lbfgs, loss_in
 from notes_hpc.problems.refining import Chart, Refiner, Trail
 
@@ -39,9 +40,13 @@ class GratingRefiner(Refiner):
             return None
         stack = self._stack
         sine = abs(stack.target_order) * stack.wavelength_nm / (stack.cover_index * stack.period_nm)
-        by_wavelength = np.log(conditions["wavelength_nm"] / stack.wavelength_nm)
+        # Maxwell's equations know only ratios of lengths, and of indices.
+        cover, thickness_nm = (conditions.get(name, USUAL_STACK[name]) for name in ("cover", "thickness_nm"))
+        scale = stack.cover_index * stack.thickness_nm / (cover * thickness_nm)
+        by_wavelength = np.log(scale * conditions["wavelength_nm"] / stack.wavelength_nm)
         by_sine = np.log(abs(np.sin(np.radians(conditions["angle_deg"]))) / sine)
-        by_index = np.nan_to_num(np.log(conditions.get("index", np.nan) / stack.index.real))
+        contrast = stack.index.real / stack.cover_index
+        by_index = np.nan_to_num(np.log(conditions.get("index", np.nan) / cover / contrast))
         offsets = (
             by_wavelength / _FAR_WAVELENGTH,
             by_sine / _FAR_SINE,
