@@ -1,5 +1,6 @@
 import ipaddress
 import os
+import re
 import subprocess
 import sys
 
@@ -15,6 +16,18 @@ from notes_hpc.runtime.executors.ray_cluster import ray_cluster
 with ray_cluster(1, None, 1):
     print(ray.get_runtime_context().gcs_address, os.environ["RAY_AUTH_TOKEN"], flush=True)
     sys.stdin.read()
+"""
+# As on a cluster that lacks notes-hpc.
+START_BROKEN_WORKERS = """
+import sys
+from notes_hpc.runtime.executors import ray_actors, ray_cluster
+class Broken:
+    def start(self):
+        import absent_from_the_cluster
+ray_actors.Worker = Broken
+with ray_cluster.ray_cluster(1, sys.argv[1], 1), ray_actors.RayExecutor(1) as executor:
+    while not executor.idle:
+        executor.collect(1)
 """
 KNOCK = "import sys, ray; ray._raylet.GcsClient(address=sys.argv[1]).get_all_node_info(timeout=5)"
 
@@ -52,5 +65,8 @@ def test_local_ray_stays_on_loopback_behind_a_token_and_can_be_joined_with_it(wr
             "Ray workers: 1"
             in cli("run", write_job(), "--out", out, "--ray-address", address, variables=credentials).stderr
         )
+        command = [sys.executable, "-c", START_BROKEN_WORKERS, address]
+        broken = subprocess.run(command, env=os.environ | credentials, capture_output=True, check=False)
+        assert re.search(b"fail as they start: .*absent_from_the_cluster", broken.stderr)
     run(write_job(), tmp_path / "serial")
     assert fingerprint(out) == fingerprint(tmp_path / "serial")

@@ -20,6 +20,7 @@ from notes_hpc.runtime.executors.base import (
 )
 
 _START_SECONDS = 600.0
+_STARTS_PER_WORKER = 3  # that may fail while no worker is alive
 
 
 class Worker:
@@ -40,7 +41,7 @@ class RayExecutor(Executor):
         self._idle: list[Any] = []
         # A starting actor has no ticket. It takes no task until it answers, as its node may never come.
         self._flights: dict[Any, tuple[Any, int | None]] = {}
-        self._last_alive = time.monotonic()
+        self._last_alive, self._losses = time.monotonic(), 0
         self._last_loss = "the cluster has no free CPU"
         for _ in range(workers):
             self._start_actor()
@@ -80,13 +81,16 @@ class RayExecutor(Executor):
                     f"its Ray worker died ({type(error).__name__}), perhaps for lack of memory"
                 )
                 self._last_loss = str(error).strip().splitlines()[-1]
+                self._losses += 1
                 ray.kill(actor)
                 self._start_actor()
             if ticket is not None:
                 finished.append((ticket, outcome))
 
         if self._idle or finished or any(ticket is not None for _, ticket in self._flights.values()):
-            self._last_alive = time.monotonic()
+            self._last_alive, self._losses = time.monotonic(), 0
+        elif self._losses >= _STARTS_PER_WORKER * self.workers:
+            raise InputError(f"Ray's workers fail as they start: {self._last_loss}")
         elif time.monotonic() - self._last_alive > _START_SECONDS:
             raise InputError(f"no Ray worker has started in {_START_SECONDS:.0f} s: {self._last_loss}")
         return finished
