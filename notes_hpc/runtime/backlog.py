@@ -51,10 +51,10 @@ class Backlog:
         total_seconds = own_seconds + waiting_seconds
         # At worst, all that are about as dear as this one follow it through the driver.
         like_runs = scattered_runs + total_seconds / own_seconds
-        tasks = min(case.search.population, math.ceil(2 * workers / like_runs), workers)
-        generations = like_runs * case.search.solves / case.search.population
+        tasks = min(case.search.solves_at_once, math.ceil(2 * workers / like_runs), workers)
+        generations = like_runs * case.search.solves / case.search.solves_at_once
         driver_seconds = generations * (_DRIVER_SECONDS_PER_GENERATION + tasks * _DRIVER_SECONDS_PER_TASK)
         return (
-            case.search.population > 1
+            case.search.solves_at_once > 1
             and (total_seconds + busy_seconds) / workers + driver_seconds < own_seconds
         )

@@ -16,6 +16,7 @@ from notes_hpc.job.plan import Case
 
 PROCESS_BYTES = 600 * 2**20  # Python with its libraries, and the final checks of a run
 _BASIS_BYTES_PER_CELL = 512  # 128 functions in single precision
+_REFINED_VECTORS = 30
 _KEPT_PIXEL_VECTORS, _PIXEL_VECTORS_PER_CANDIDATE = 100, 8  # roughly, in a method without a decoder
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -51,7 +52,9 @@ def local_memory_bytes() -> int:
 
 def memory_bytes_per_rank(case: Case) -> int:
     cells = math.prod(case.problem.shape)
-    if case.model:
+    if case.search.method == "notes-plus":  # the process that searches decodes and refines the whole grid
+        method_bytes = min(_BASIS_BYTES_PER_CELL * cells, KEPT_BASIS_BYTES) + 8 * cells * _REFINED_VECTORS
+    elif case.model:
         method_bytes = min(_BASIS_BYTES_PER_CELL * cells // case.cost.ranks, KEPT_BASIS_BYTES)
     else:
         method_bytes = (

@@ -32,13 +32,11 @@ class Array(NamedTuple):
 def _resources(case: Case, core_seconds: float, site: Site, workers: int | None) -> Resources:
     memory_bytes = memory_bytes_per_rank(case)
     require_memory(case, 1e9 * (site.node_memory_gb or math.inf), "a node")
-    ranks, population = case.cost.ranks, case.search.population
+    ranks, at_once = case.cost.ranks, case.search.solves_at_once
     if not workers:
         # A long run gets more workers, in a number that divides its generations evenly.
         wanted = core_seconds / ranks / _task_seconds(site)
-        counts = [
-            n for n in range(1, population + 1) if population % n == 0 and n * ranks <= site.max_workers
-        ]
+        counts = [n for n in range(1, at_once + 1) if at_once % n == 0 and n * ranks <= site.max_workers]
         workers = max(site.workers // ranks, next((n for n in counts if n >= wanted), max(counts, default=1)))
     memory_mb = min(1024 * math.ceil(memory_bytes / 2**30), 1e9 * (site.node_memory_gb or math.inf) / 2**20)
     return Resources(workers, ranks, int(memory_mb))
@@ -51,16 +49,21 @@ def _task_seconds(site: Site) -> float:
 def pack(runs: list[Run], costs: SolveCosts, site: Site, workers: int | None) -> list[Array]:
     classes: dict[Resources, list[tuple[float, str]]] = defaultdict(list)
     needs: dict[tuple[str, int], tuple[float, Resources]] = {}
+    spans: dict[Resources, float] = defaultdict(float)  # of the longest run, which cannot use every worker
     for run in runs:
         if (key := (run.case.key, run.case.search.solves)) not in needs:
             seconds = run_seconds(run.case, costs)
             needs[key] = seconds, _resources(run.case, seconds, site, workers)
         seconds, resources = needs[key]
         classes[resources].append((seconds / resources.workers / resources.ranks, run.id))
+        busy_workers = min(resources.workers, run.case.search.solves_at_once)
+        spans[resources] = max(spans[resources], seconds / busy_workers / resources.ranks)
 
     arrays = []
     for resources, items in sorted(classes.items(), reverse=True):
-        count = math.ceil(sum(seconds for seconds, _ in items) / _task_seconds(site))
+        # Workers that share a task with a long run need other runs for as long as it lasts.
+        task_seconds = max(_task_seconds(site), spans[resources] if resources.workers > 1 else 0.0)
+        count = math.ceil(sum(seconds for seconds, _ in items) / task_seconds)
         tasks: list[list[str]] = [[] for _ in range(min(count, len(items), site.max_array_size))]
         loads = [(0.0, index) for index in range(len(tasks))]
         for seconds, run_id in sorted(
@@ -69,5 +72,5 @@ def pack(runs: list[Run], costs: SolveCosts, site: Site, workers: int | None) ->
             load, index = loads[0]
             tasks[index].append(run_id)
             heapq.heapreplace(loads, (load + seconds, index))
-        arrays.append(Array(resources, tasks, max(loads)[0]))
+        arrays.append(Array(resources, tasks, max(max(loads)[0], spans[resources])))
     return arrays

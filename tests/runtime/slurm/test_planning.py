@@ -37,6 +37,15 @@ def test_runs_are_packed_evenly_into_one_array_for_each_class(write_job, out):
         pack(runs, SolveCosts(), Site(node_memory_gb=4), None)
 
 
+def test_whole_nodes_get_enough_runs_of_one_solve_at_a_time_to_stay_busy(out):
+    overrides = {"search.method": "topopt", "sweep.seed.count": 32}
+    runs, costs = Work(ROOT / "jobs" / "beam-seeds.toml", out, overrides).runs, SolveCosts()
+    costs.observe(runs[0].case.cost_class, 36_000, runs[0].case.search.solves)
+    [shared], [alone] = (pack(runs, costs, Site(workers=workers), None) for workers in (16, 1))
+    assert (list(map(len, shared.tasks)), shared.seconds) == ([16, 16], 36_000)
+    assert (alone.resources.processes, len(alone.tasks), alone.seconds) == (1, 32, 36_000)
+
+
 def test_a_dry_run_prints_the_script_and_the_cost_and_keeps_text_as_text(write_job, tmp_path):
     out = tmp_path / "it's $(here); é"
     job = write_job(STAND_IN + "[sweep]\nseed = { count = 30 }", name="my `job`\n#SBATCH.toml")
