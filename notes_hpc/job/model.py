@@ -88,12 +88,17 @@ class Dataset:
         return self.round.model.dataset.first if self.round else self
 
     @property
+    def _generates(self) -> bool:
+        return any(isinstance(series, Generated) for series in self.series)
+
+    @property
     def is_placeholder(self) -> bool:
-        return self.recipe.is_placeholder and any(isinstance(series, Generated) for series in self.series)
+        return self.recipe.is_placeholder and self._generates
 
     @property
     def identity(self) -> dict[str, Any]:
-        return self.recipe.identity() | self.extras
+        """What its decoder records, so without the ranges of a recipe that made nothing."""
+        return (self.recipe.identity() if self.first._generates else {}) | self.extras
 
     @property
     def labels(self) -> dict[str, Any]:

@@ -115,14 +115,12 @@ class ModelPlanner:
 
         imported = self._imported(point, settings, changes)
         extras |= settings.model_dump(mode="json", exclude_defaults=True) | {"imported": imported.key}
-        asks_for_both = bool(recipe_part(table))
-        both: tuple[Series, ...] = (generated, imported)
-        identity = {
-            "imported": imported.key,
-            "recipe": [generated.key, recipe.batches] if asks_for_both else [kind.key, recipe.revision],
-        }
-        series = both if asks_for_both and not recipe.is_placeholder else (imported,)
-        return Dataset(digest(identity), recipe, series, extras=extras)
+        generates = recipe_part(table) and not recipe.is_placeholder
+        series: tuple[Series, ...] = (generated, imported) if generates else (imported,)
+        # Even a recipe that makes no designs aligns them and makes their variants.
+        batches = recipe.batches if generates else 0
+        key = digest({"imported": imported.key, "recipe": generated.key, "batches": batches})
+        return Dataset(key, recipe, series, extras=extras)
 
     def _imported(self, point: Point, settings: ImportSettings, changes: Table) -> Imported:
         kind, problem = point.problem_with(changes)

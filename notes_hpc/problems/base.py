@@ -132,7 +132,8 @@ class Problem(Settings, ABC):
         return ""
 
     def draw(self, axes: "Axes", design: Floats) -> None:
-        axes.imshow(np.atleast_2d(design), cmap="gray_r", vmin=0, vmax=1, aspect="auto")
+        picture = np.atleast_2d(design.mean(axis=tuple(range(design.ndim - 2))))  # a solid is seen through
+        axes.imshow(picture, cmap="gray_r", vmin=0, vmax=1, aspect="equal" if design.ndim > 1 else "auto")
         axes.set(xticks=[], yticks=[])
 
     def draw_field(self, axes: "Axes", design: Floats) -> bool:

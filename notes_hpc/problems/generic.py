@@ -4,17 +4,19 @@ import math
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import copy_context
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr
 
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Problem
 from notes_hpc.problems.dataset import DatasetRecipe, Samples, resampled
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, lbfgs
-from notes_hpc.settings import digest
+from notes_hpc.settings import digest, files_located_by, locate_file
 
 _ENOUGH_DESIGNS = 256  # fewer are made up to this many by perturbed copies
 _LEAST_FRACTION = 0.02  # keeps a solid or empty cell's logit within reach of a perturbation
@@ -46,17 +48,14 @@ class _ForAProblem(DatasetRecipe):
     def of(cls, problem: Problem, /, **table: Any) -> Self:
         recipe = cls(**table)
         recipe._problem = problem
-        recipe._check()
+        recipe._settle()
         return recipe
 
-    def _check(self) -> None:
-        pass
-
-    def _fixed_settings(self) -> dict[str, Any]:
-        return self._problem.identity()
+    def _settle(self) -> None:
+        """Check the table against the problem."""
 
     def identity(self) -> dict[str, Any]:
-        made_for = digest({"revision": self._problem.revision, "settings": self._fixed_settings()})
+        made_for = digest({"revision": self._problem.revision, "settings": self._problem.identity()})
         return super().identity() | {"made_for": made_for}
 
     def _field(self, random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -115,29 +114,36 @@ class DescentRecipe(_ForAProblem):
     solves: int = Field(default=120, ge=SOLVES_TO_DESCEND)  # for each start, with a gradient counted as two
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # drawn anew for each start
 
-    def _check(self) -> None:
-        for end in (0, 1):
-            problem = self._at({name: ends[end] for name, ends in self.ranges.items()})
-            if problem.shape != self._problem.shape:
-                raise InputError("ranges cannot vary the shape of a design")
+    _files: dict[str, Path] = PrivateAttr(default_factory=dict)  # that the problem reads, for the workers
+
+    def _settle(self) -> None:
         for name, (low, high) in self.ranges.items():
-            if low > high or not isinstance(getattr(self._problem, name), float):
+            if low > high or not isinstance(getattr(self._problem, name, 0.0), float):
                 raise InputError(f"ranges.{name} must be [low, high], for a setting that is a float")
+        in_the_job = copy_context()
+        with files_located_by(lambda name: self._files.setdefault(name, in_the_job.run(locate_file, name))):
+            lowest, middle, highest = (
+                self._at(
+                    {name: (1 - share) * low + share * high for name, (low, high) in self.ranges.items()}
+                )
+                for share in (0, 0.5, 1)
+            )
+        if lowest.shape != highest.shape:
+            raise InputError("ranges cannot vary the shape of a design")
+        self._problem = middle  # so that a sweep over these settings shares one dataset
 
     def _at(self, condition: Mapping[str, float]) -> Problem:
         given = {name: value for name, value in self._problem if name in self._problem.model_fields_set}
         return type(self._problem)(**given | dict(condition)) if condition else self._problem
 
-    def _fixed_settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self._problem.identity().items() if name not in self.ranges}
-
     def generate(self, batch: int) -> Samples:
         random = np.random.default_rng([self.seed, batch])
         conditions = {name: random.uniform(*self.ranges[name], self.starts) for name in sorted(self.ranges)}
-        problems = [
-            self._at({name: float(values[start]) for name, values in conditions.items()})
-            for start in range(self.starts)
-        ]
+        with files_located_by(self._files.__getitem__):
+            problems = [
+                self._at({name: float(values[start]) for name, values in conditions.items()})
+                for start in range(self.starts)
+            ]
         designs = np.array([self._descend(one, self._field(random, one.shape)) for one in problems])
         scores = np.array([one.score(design) for one, design in zip(problems, designs, strict=True)])
         if np.isnan(scores).all():

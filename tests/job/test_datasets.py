@@ -148,6 +148,7 @@ def test_imported_designs_train_as_the_problems_own_do(write_job, out, metanet):
     decoder = Decoder.load(next(out.glob("models/*")))
     assert decoder.periodic
     assert decoder.record.recipe["files"] == ["metanet.npz"]
+    assert "wavelength_nm" not in decoder.record.recipe
     assert decoder.latent_size <= 32  # the default of 64 would need more cells than there are
     with pytest.raises(InputError, match="latent_size = 50 needs more designs"):
         run(write_job(OWN_DESIGNS), out, overrides=overrides | {"training.latent_size": 50})

@@ -34,6 +34,11 @@ SMALL = {
     "search.solves": 100,
     "sweep.seed": [0, 1],
 }
+READS_A_FILE = """
+    def model_post_init(self, context):
+        from notes_hpc import locate_file
+        locate_file("notes.txt").read_text()
+"""
 SMALL_OPTIONS = [part for key, value in SMALL.items() for part in ("--set", f"{key}={value}")]
 
 
@@ -103,13 +108,22 @@ def test_submit_runs_the_rounds_in_the_dataset_job(out):
     assert "3 datasets, 3 decoders, 6 searches for data (240 solves)" in summary
 
 
-def test_ranges_let_a_sweep_share_one_dataset():
-    sweep = SMALL | {"dataset.rounds": 0, "sweep.problem.volume": [0.2, 0.4]}
-    assert len(recipes_of(plan_runs(load_job(HEAT_SINK, sweep)))) == 2
-    [model] = recipes_of(plan_runs(load_job(HEAT_SINK, sweep | {"dataset.ranges": {"volume": [0.2, 0.4]}})))
-    samples = model.dataset.recipe.generate(0)
+def test_ranges_let_a_sweep_share_one_dataset_whatever_its_points(tmp_path):
+    job = shutil.copytree(HEAT_SINK.parent, tmp_path / "sink") / HEAT_SINK.name
+    job.with_name("notes.txt").write_text("an input")
+    with job.with_name("heat_sink.py").open("a") as module:
+        module.write(READS_A_FILE)
+
+    def recipes(volumes, **dataset):
+        overrides = SMALL | {"dataset.rounds": 0, "sweep.problem.volume": volumes, "dataset": dataset}
+        return [model.dataset.recipe for model in recipes_of(plan_runs(load_job(job, overrides)))]
+
+    assert len(recipes([0.2, 0.4])) == 2
+    [one], [other] = (recipes(volumes, ranges={"volume": [0.2, 0.4]}) for volumes in ([0.2, 0.4], [0.35]))
+    samples = one.generate(0)
     assert samples.designs.mean(axis=(1, 2)) == pytest.approx(samples.conditions["volume"], rel=1e-5)
     assert np.ptp(samples.conditions["volume"]) > 0.01
+    assert np.array_equal(one.variants(samples.designs), other.variants(samples.designs))
 
 
 def test_a_failed_round_stops_the_job_which_then_resumes_to_the_same_results(write_job, tmp_path, out):
