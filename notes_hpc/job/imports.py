@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,12 +40,11 @@ def find_designs(
 ) -> Found:
     """`open_settings` are those of the problem that a file may give for each design."""
     files, digests = [], []
-    for name in (name for entry in settings.files for name in _files_in(job, entry)):
-        path = job.locate(name)
+    for path in (path for entry in settings.files for path in _files_in(job, entry)):
         found = read_designs(
             path, problem.shape, settings.variable, layout=settings.layout, solid=settings.solid
         )
-        files.append(_file_samples(found, name, settings, problem, open_settings))
+        files.append(_file_samples(found, path, settings, problem, open_settings))
         digests.append(digest(read_file(path, "design file")))
     for name in {name for samples in files for name in samples.conditions}:
         if not all(name in samples.conditions for samples in files):
@@ -71,27 +71,27 @@ def find_designs(
     )
 
 
-def _files_in(job: Job, name: str) -> list[str]:
-    """A file, or those of a folder."""
+def _files_in(job: Job, name: str) -> list[Path]:
+    """A file, or those of a folder, each noted as an input."""
     if frozen := sorted(other for other in job.redirects if other.rpartition("/")[0] == name):
-        return frozen
+        return list(map(job.locate, frozen))
     if not (folder := job.find(name)).is_dir():
-        return [name]
-    names = [f"{name}/{path.name}" for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES]
-    if not names:
+        return [job.locate(name)]
+    paths = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES)
+    if not paths:
         raise InputError(f"the folder {folder} has no file that ends in {', '.join(SUFFIXES)}")
-    return sorted(names)
+    return [job.locate(f"{name}/{path.name}", path) for path in paths]
 
 
 def _file_samples(
-    found: DesignFile, name: str, settings: ImportSettings, problem: Problem, open_settings: list[str]
+    found: DesignFile, path: Path, settings: ImportSettings, problem: Problem, open_settings: list[str]
 ) -> Samples:
     count, columns = len(found.designs), {key.lower(): values for key, values in found.columns.items()}
     objectives = np.full(count, np.nan)
     if settings.trust_labels:
         labels = dict.fromkeys([problem.objective_name, "objective"])
         if not (given := [label for label in labels if label in columns]):
-            raise InputError(f"trust_labels: {name} has no variable named {' or '.join(labels)}")
+            raise InputError(f"trust_labels: {path} has no variable named {' or '.join(labels)}")
         objectives = columns[given[0]]
     # A variable may leave out its setting's unit, as `wavelength` does for `wavelength_nm`.
     conditions = {

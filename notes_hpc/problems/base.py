@@ -105,6 +105,9 @@ class Problem(Settings, ABC):
         """Table columns for a run's final design. Raise `RunError` if its objective cannot be trusted."""
         return {}
 
+    def check_installed(self) -> None:
+        """Raise `InputError` if this machine lacks what a solve needs. It is called before a job starts."""
+
     def prepare(self) -> None:
         """Do one-off work, such as compiling, that should not count towards a solve's time-out."""
 

@@ -13,7 +13,7 @@ from notes_hpc.job import earlier_runs
 from notes_hpc.job.model import Dataset, ModelRecipe, Round, Series
 from notes_hpc.job.plan import Run
 from notes_hpc.problems.dataset import Samples
-from notes_hpc.results import ledger, record
+from notes_hpc.results import ledger, locks, record
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.choices import Grain
@@ -34,9 +34,12 @@ def prepare(work: Work, needs: Needs, executor: Executor, grain: Grain) -> None:
             _search_for_data(work.of_rounds(searches), depth, executor, grain)
         for dataset in datasets:
             _make_dataset(work, dataset, executor)
-        for model in needs.models:
-            if model.dataset.depth == depth:
-                _make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
+        models = [model for model in needs.models if model.dataset.depth == depth]
+        while models:
+            # Drivers that share the job each take one that no other is training.
+            model = min(models, key=lambda model: locks.is_held(work.store.lock_path(model.key)))
+            models.remove(model)
+            _make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
 
 
 def search(work: Work, runs: list[Run], executor: Executor, grain: Grain, what: str = "runs") -> None:
@@ -121,7 +124,8 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
     results = earlier_runs.as_samples(outcomes, earlier.designs.shape[1:])
     rows = [record.read_attributes(rounds.path("runs", run.id))["row"] for run in round_.searches]
     training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
-    return [results] if round_.model.dataset.is_placeholder else [earlier, results], {
+    parts = [results] if round_.model.dataset.is_placeholder else [earlier, results]
+    return parts, {
         "seconds": costs["seconds"] + (training_seconds or 0.0) + sum(row["seconds"] for row in rows),
         "search_solves": costs.get("search_solves", 0) + sum(row["solves"] for row in rows),
     }
@@ -160,9 +164,8 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
             )
             if (size := decoder.latent_size) < model.training.latent_size:
                 say(f"the designs span only {size} directions, so the decoder has {size} latents")
-            content = replace(
-                decoder, record=replace(decoder.record, recipe=model.dataset.identity)
-            ).to_bytes()
+            recorded = replace(decoder.record, recipe=model.dataset.identity)
+            content = replace(decoder, record=recorded).to_bytes()
             ledger.save_training_seconds(store, content, time.process_time() - start)
             store.write(store.model_path(model.key), content)
             store.remove("checkpoints", model.key)
