@@ -73,8 +73,9 @@ class Touches:
 
 
 def as_zarr_2(name, metadata):
-    described = {"zarr_format": 2, "shape": [1], "chunks": [1], "dtype": "<f8", "fill_value": 0, "order": "C"}
-    return f"{name}/.zarray", described | {"compressor": {"id": "pickle"}, "filters": None}, f"{name}/0"
+    array = {"zarr_format": 2, "shape": [1], "chunks": [1], "dtype": "|O", "fill_value": None, "order": "C"}
+    codecs = {"filters": [{"id": "vlen-utf8"}], "compressor": {"id": "pickle"}}  # zarr checks only the first
+    return f"{name}/.zarray", array | codecs, f"{name}/0"
 
 
 def as_zarr_3(name, metadata):
