@@ -54,6 +54,7 @@ def evaluate(
     rows = []
     with one_thread(), showing("designs", sum(len(batch[-1]) for batch in batches)) as progress:
         for file, settings, problem, designs in batches:
+            problem.prepare()
             for number, design in enumerate(designs):
                 with within(f"{file}, design {number}"):
                     scores = _scores(problem, design, metrics=metrics)
