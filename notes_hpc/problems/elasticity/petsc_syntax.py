@@ -28,6 +28,6 @@ def parse_options(text: str) -> dict[str, str | None]:
         if value is None and name.endswith(_VALUED_SUFFIXES):  # PETSc would keep its default in silence
             raise InputError(f"PETSc option -{name} needs a value")
     levels = options.get("pc_mg_levels", "1")
-    if levels not in map(str, range(1, _MAX_LEVELS + 1)):
+    if str(levels) not in map(str, range(1, _MAX_LEVELS + 1)):
         raise InputError(f"PETSc option -pc_mg_levels must be from 1 to {_MAX_LEVELS}, not {levels!r}")
     return options

@@ -1,14 +1,16 @@
 import pickle
+import re
 import tracemalloc
 from itertools import product
 
 import numpy as np
 import pytest
+from harness import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
-from notes_hpc import InputError, MBBBeam
-from notes_hpc.problems.elasticity.described import ElasticStructure
+from notes_hpc import ElasticStructure, InputError, MBBBeam, run
 
 
 def cases(*loads):
@@ -161,6 +163,31 @@ def test_settings_come_back_as_written_and_rebuild_the_problem():
     plate = ElasticStructure(**PLATE)
     assert plate.identity()["supports"] == [{"x": 0, "y": [0, 30], "fix": "xy"}, PLATE["supports"][1]]
     assert ElasticStructure(**plate.identity()).identity() == plate.identity()
+
+
+def test_the_manual_s_job_sweeps_over_nested_settings(write_job, out):
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/structures.md").read_text(), re.DOTALL)[1]
+    search = """
+        [search]
+        method = "topopt"
+        solves = 20
+        [sweep]
+        problem = [{ width = 24, height = 8 }]
+        "problem.supports" = [[{ x = 0 }], [{ x = 0 }, { x = 200, y = 0, fix = "y" }]]
+    """
+    results = run(write_job(example + search), out, executor="serial")
+    table = results.table().sort_values("objective")
+    assert [cell.count("fix") for cell in table["problem.supports"]] == [2, 1]
+    assert list(table["objective"]) == pytest.approx(list(table["compliance_0"] + table["compliance_1"] / 2))
+    assert results.design(table["run"].iloc[0])[4, 10:14].tolist() == [1, 0, 0, 1]
+
+
+def test_a_picture_marks_the_supports_and_loads():
+    plate, axes = ElasticStructure(**PLATE), Figure().add_subplot()
+    plate.draw(axes, np.ones(plate.shape))
+    clamped, _, rolling = (line.get_xydata().tolist() for line in axes.lines)
+    assert (clamped, rolling) == ([[-0.5, y] for y in (4.5, 5.5, 6.5, 7.5)], [[11.5, 7.5]])
+    assert [set(arrows.V.round(1)) for arrows in axes.collections] == [{-1, 0.9}, {0}]
 
 
 def void(**shape):

@@ -1,0 +1,45 @@
+"""Supports, loads and forced regions, drawn over a design so that a mistake in a job file shows."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from notes_hpc.problems.elasticity.shapes import elements_around
+from notes_hpc.problems.elasticity.structure import Structure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TINTS = np.array([(50, 115, 180, 75), (0, 0, 0, 0)], dtype=np.uint8)  # forced, then designed
+_CASE_COLOURS = ("tab:red", "tab:orange", "tab:purple", "tab:pink", "tab:brown")
+_SUPPORT_MARKERS = {(True, True): "s", (True, False): ">", (False, True): "^"}
+_MOST_ARROWS = 7  # for a load case
+_ARROW_SIDES = 0.15
+
+
+def draw(axes: "Axes", structure: Structure) -> None:
+    """The axes count elements, with the first one's centre at the origin, as an image's do."""
+    axes.imshow(_TINTS[structure.designed.view(np.uint8)])
+    axes.set_autoscale_on(False)
+    on_material = elements_around(~structure.passive_void) > 0
+    for held, marker in _SUPPORT_MARKERS.items():
+        rows, columns = np.nonzero((structure.fixed == held).all(axis=2) & on_material)
+        size = 3 if len(rows) > _MOST_ARROWS else 7
+        axes.plot(columns - 0.5, rows - 0.5, marker, color="tab:green", markersize=size, clip_on=False)
+    for case, loads in enumerate(structure.loads):
+        nodes = np.argwhere(loads.any(axis=2))
+        step = -(-len(nodes) // _MOST_ARROWS)
+        rows, columns = nodes[(len(nodes) - 1) % step // 2 :: step].T
+        directions = loads[rows, columns] / np.hypot(*loads[rows, columns].T)[:, None]
+        axes.quiver(
+            columns - 0.5,
+            rows - 0.5,
+            directions[:, 0],
+            directions[:, 1],
+            color=_CASE_COLOURS[case % len(_CASE_COLOURS)],
+            scale=1 / _ARROW_SIDES,
+            scale_units="height" if structure.height < structure.width else "width",
+            units="inches",
+            width=0.015,
+            clip_on=False,
+        )
