@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import model_validator
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.elasticity import markings
 from notes_hpc.problems.elasticity.layout import Layout
@@ -16,6 +17,8 @@ from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_ATTACHING_DENSITY = 0.3  # a member one element thick peaks near 0.5 under the default filter
 
 
 class ElasticStructure(Layout, Elasticity):
@@ -38,6 +41,18 @@ class ElasticStructure(Layout, Elasticity):
 
     def build_structure(self) -> Structure:
         return self.on_grid(Grid(self.size, self.width, self.height))
+
+    def assess(self, design: Floats, objective: float) -> Metrics:
+        """Nothing in the objective holds on to a forced solid that carries no load."""
+        from scipy.ndimage import label
+
+        metrics, solid = super().assess(design, objective), self.structure.passive_solid
+        if solid.any():
+            pieces = label(design > _ATTACHING_DENSITY)[0]
+            held = self.structure.fixed.any(axis=2)
+            on_support = held[1:, 1:] | held[1:, :-1] | held[:-1, 1:] | held[:-1, :-1]
+            metrics["attached"] = set(pieces[solid].tolist()) <= set(pieces[on_support].tolist())
+        return metrics
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         super().draw(axes, design)

@@ -1,6 +1,6 @@
 """Supports, loads and forced regions, drawn over a design so that a mistake in a job file shows."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _CASE_COLOURS = ("tab:red", "tab:orange", "tab:purple", "tab:pink", "tab:brown")
 _SUPPORT_MARKERS = {(True, True): "s", (True, False): ">", (False, True): "^"}
 _MOST_ARROWS = 7  # for a load case
 _ARROW_SIDES = 0.15
+_OVERHANGING: dict[str, Any] = {"clip_on": False, "in_layout": False}
 
 
 def draw(axes: "Axes", structure: Structure) -> None:
@@ -25,7 +26,7 @@ def draw(axes: "Axes", structure: Structure) -> None:
     for held, marker in _SUPPORT_MARKERS.items():
         rows, columns = np.nonzero((structure.fixed == held).all(axis=2) & on_material)
         size = 3 if len(rows) > _MOST_ARROWS else 7
-        axes.plot(columns - 0.5, rows - 0.5, marker, color="tab:green", markersize=size, clip_on=False)
+        axes.plot(columns - 0.5, rows - 0.5, marker, color="tab:green", markersize=size, **_OVERHANGING)
     for case, loads in enumerate(structure.loads):
         nodes = np.argwhere(loads.any(axis=2))
         step = -(-len(nodes) // _MOST_ARROWS)
@@ -41,5 +42,5 @@ def draw(axes: "Axes", structure: Structure) -> None:
             scale_units="height" if structure.height < structure.width else "width",
             units="inches",
             width=0.015,
-            clip_on=False,
+            **_OVERHANGING,
         )

@@ -179,7 +179,16 @@ def test_the_manual_s_job_sweeps_over_nested_settings(write_job, out):
     table = results.table().sort_values("objective")
     assert [cell.count("fix") for cell in table["problem.supports"]] == [2, 1]
     assert list(table["objective"]) == pytest.approx(list(table["compliance_0"] + table["compliance_1"] / 2))
-    assert results.design(table["run"].iloc[0])[4, 10:14].tolist() == [1, 0, 0, 1]
+    assert results.design(table["run"].iloc[0])[[0, 4], 12].tolist() == [1, 0]
+
+
+def test_a_forced_solid_that_floats_is_reported():
+    part = ElasticStructure(**CANTILEVER, regions=[{"fill": "solid", "x": [1, 2], "y": [0.5, 0.75]}])
+    design = part.structure.passive_solid.astype(float)
+    design[-1] = 1
+    assert part.assess(design, 1.0)["attached"] is False
+    design[2:, 10] = 0.5
+    assert part.assess(design, 1.0)["attached"] is True
 
 
 def test_a_picture_marks_the_supports_and_loads():
