@@ -1,4 +1,4 @@
-"""The direct solver: multifrontal Cholesky that skips the void where that is shown to be harmless."""
+"""The direct solver: Cholesky that skips the void where that is shown to be harmless."""
 
 import math
 from functools import cache
@@ -7,11 +7,12 @@ from threading import Lock
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity import frontal, substitution, void
-from notes_hpc.problems.elasticity.dissection import dissect
+from notes_hpc.problems.elasticity import void
+from notes_hpc.problems.elasticity.band import BandCholesky
+from notes_hpc.problems.elasticity.direct_cost import MAX_BANDED_ELEMENTS
+from notes_hpc.problems.elasticity.multifrontal import FrontalCholesky
 from notes_hpc.problems.elasticity.strain import nodal_forces, unit_energies
 from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, element_stiffness
-from notes_hpc.problems.simd import LANES
 
 # The most that leaving out the void may add to the compliance, relatively. It is a bound, not an estimate.
 VOID_TOLERANCE = 1e-7
@@ -37,14 +38,12 @@ class DirectSolver:
         self._loaded_elements = np.column_stack(
             [np.minimum(rows, structure.height - 1), np.minimum(columns, structure.width - 1)]
         )
-        self._skips_void = skip_void and len(rows) > 0
+        narrow = min(structure.width, structure.height) <= MAX_BANDED_ELEMENTS
+        self._skips_void = skip_void and not narrow and len(rows) > 0
         self._forced_void = np.count_nonzero(structure.passive_void)
 
-        self._plan = dissect(structure.width, structure.height)
-        self._fixed_by_rank = structure.fixed.reshape(-1, 2)[np.argsort(self._plan.ranks)].ravel()
-        self._factor = frontal.Factor.allocate(self._plan)
+        self._factor = BandCholesky(structure) if narrow else FrontalCholesky(structure)
         self._factor_lock = Lock()
-        self._room_for_cases = np.empty(LANES * structure.fixed.size * (len(self._loads) > 1))
 
     def compliance(self, young: Floats) -> float:
         return self._structure.compliance(self.displacements(young))
@@ -70,7 +69,7 @@ class DirectSolver:
         kept = void.kept_moduli(young, _SKIPPED_MODULUS, self._loaded_elements)
         if not self._factorise(kept, shift=0.0):
             return False
-        self._substitute_loads(solution)
+        self._substitute(self._loads, solution)
         for case, displacements in enumerate(solution):
             void.fill_void(displacements, kept)
             displacements.ravel()[self._fixed] = 0
@@ -83,7 +82,7 @@ class DirectSolver:
     def _solve_whole(self, young: Floats, solution: Floats) -> bool:
         for shift in _DIAGONAL_SHIFTS:
             if self._factorise(young, shift):
-                self._substitute_loads(solution)
+                self._substitute(self._loads, solution)
                 if all(self._make_accurate(young, *case) for case in enumerate(solution)):
                     return True
         return False
@@ -113,22 +112,12 @@ class DirectSolver:
         return False
 
     def _factorise(self, young: Floats, shift: float) -> bool:
-        stiffness = _shifted_stiffness(shift)
-        return frontal.factorise(self._plan, self._factor, young.ravel(), stiffness, self._fixed_by_rank)
+        return self._factor.factorise(young, _shifted_stiffness(shift))
 
     def _substitute(self, forces: Floats, solution: Floats) -> None:
-        substitution.substitute(self._plan, self._factor, forces.ravel(), solution.ravel())
-
-    def _substitute_loads(self, solution: Floats) -> None:
-        if len(solution) == 1:
-            self._substitute(self._loads, solution)
-            return
-        forces, rows = (array.reshape(len(solution), -1) for array in (self._loads, solution))
-        for first in range(0, len(rows), LANES):
-            some = slice(first, first + LANES)
-            substitution.substitute_cases(
-                self._plan, self._factor, forces[some], rows[some], self._room_for_cases
-            )
+        """For one load case, or for a stack of them."""
+        size = self._structure.fixed.size
+        self._factor.substitute(forces.reshape(-1, size), solution.reshape(-1, size))
 
 
 @cache

@@ -4,6 +4,7 @@ import math
 
 from notes_hpc.problems.base import Cost
 
+MAX_BANDED_ELEMENTS = 12  # across a grid whose matrix is factorised as a band
 CASE_BYTES_PER_NODE = 48  # its loads, twice, and its displacements
 
 

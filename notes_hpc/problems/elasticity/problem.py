@@ -119,7 +119,7 @@ class Elasticity(Problem):
         return _cone_filter(self.shape, self.filter_radius_elements)
 
     def prepare(self) -> None:
-        _load_kernels(min(self.case_count, 2))
+        _load_kernels(min(self.case_count, 2), min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
         if "solver" not in vars(self._workspace):
             self.project(np.zeros((1, *self.shape)))
             self._workspace.solver  # noqa: B018 - builds it
@@ -292,14 +292,15 @@ class _Workspace:
 
 
 @cache
-def _load_kernels(cases: int) -> None:
+def _load_kernels(cases: int, across: int) -> None:
     """On a small cantilever, with void enough to need them all."""
     from notes_hpc.problems.elasticity.direct import DirectSolver
 
-    fixed, loads, none = np.zeros((5, 5, 2), bool), np.zeros((cases, 5, 5, 2)), np.zeros((4, 4), bool)
-    fixed[:, 0], loads[:, 0, -1, 1] = True, -1
-    young = young_modulus(np.repeat([[1.0], [0], [0], [0]], 4, axis=1))
-    DirectSolver(Structure(4, 4, fixed, loads, np.ones(cases), none, none)).compliance(young)
+    fixed, none = np.zeros((across + 1, across + 1, 2), bool), np.zeros((across, across), bool)
+    loads, densities = np.zeros((cases, *fixed.shape)), np.zeros(none.shape)
+    fixed[:, 0], loads[:, 0, -1, 1], densities[0] = True, -1, 1
+    structure = Structure(across, across, fixed, loads, np.ones(cases), none, none)
+    DirectSolver(structure).compliance(young_modulus(densities))
 
 
 _workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first

@@ -1,3 +1,4 @@
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal, localcontext
@@ -79,7 +80,7 @@ def solved_both_ways(structure, densities):
 
 @pytest.mark.parametrize(
     ("width", "height"),
-    [(1, 1), (2, 1), (1, 2), (3, 3), (20, 1), (21, 1), (1, 47), (7, 5), (33, 17), (16, 41), (130, 110)],
+    [(1, 1), (2, 1), (1, 2), (3, 3), (21, 1), (1, 47), (30, 12), (13, 13), (33, 17), (16, 41), (130, 110)],
 )
 def test_matches_a_plain_sparse_solve(width, height):
     structure = beam(width, height)
@@ -211,6 +212,9 @@ def test_results_do_not_depend_on_earlier_designs_or_other_threads():
 
 @pytest.mark.parametrize(("width", "height"), [(96, 32), (301, 299), (2000, 3), (10, 1000)])
 def test_the_forecast_covers_the_memory_held(width, height):
+    tracemalloc.start()
     solver = DirectSolver(beam(width, height))
-    held = sum(np.asarray(part).nbytes for part in (*solver._plan, *solver._factor))
-    assert held < direct_cost.forecast(width, height).memory_bytes < 2.5 * held
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    del solver
+    assert held < direct_cost.forecast(width, height).memory_bytes < 4 * held

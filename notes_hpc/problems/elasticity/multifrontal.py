@@ -1,0 +1,30 @@
+"""The multifrontal factor of one structure, with the plan and the room that its kernels need."""
+
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity import frontal, substitution
+from notes_hpc.problems.elasticity.dissection import dissect
+from notes_hpc.problems.elasticity.structure import Structure
+from notes_hpc.problems.simd import LANES
+
+
+class FrontalCholesky:
+    def __init__(self, structure: Structure) -> None:
+        self._plan = dissect(structure.width, structure.height)
+        self._fixed_by_rank = structure.fixed.reshape(-1, 2)[np.argsort(self._plan.ranks)].ravel()
+        self._factor = frontal.Factor.allocate(self._plan)
+        self._room_for_cases = np.empty(LANES * structure.fixed.size * (len(structure.loads) > 1))
+
+    def factorise(self, young: Floats, stiffness: Floats) -> bool:
+        return frontal.factorise(self._plan, self._factor, young.ravel(), stiffness, self._fixed_by_rank)
+
+    def substitute(self, forces: Floats, solution: Floats) -> None:
+        """Both are (cases, unknowns)."""
+        plan, factor = self._plan, self._factor
+        if len(forces) == 1:
+            substitution.substitute(plan, factor, forces[0], solution[0])
+            return
+        for first in range(0, len(forces), LANES):
+            some = slice(first, first + LANES)
+            substitution.substitute_cases(plan, factor, forces[some], solution[some], self._room_for_cases)
