@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat, PrivateAttr, model_validator
 
 from notes_hpc.arrays import Booleans, Floats
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, require_extra
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.elasticity import direct_cost
 from notes_hpc.problems.elasticity.petsc_syntax import parse_options
@@ -117,6 +117,10 @@ class Elasticity(Problem):
     @property
     def cone_filter(self) -> "ConeFilter":
         return _cone_filter(self.shape, self.filter_radius_elements)
+
+    def check_installed(self) -> None:
+        if self.uses_petsc:
+            require_extra("petsc", "petsc4py", "mpi4py")
 
     def prepare(self) -> None:
         _load_kernels(min(self.case_count, 2), min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))

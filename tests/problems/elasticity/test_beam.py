@@ -111,6 +111,13 @@ def test_auto_uses_petsc_for_large_grids_and_shared_solves():
     assert shared.cost().ranks == 2
 
 
+def test_only_a_petsc_solve_needs_petsc_installed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "petsc4py", None)
+    MBBBeam(width=6, height=2, volume=0.5).check_installed()
+    with pytest.raises(InputError, match="pip install petsc4py"):
+        MBBBeam(width=6, height=2, volume=0.5, ranks=2).check_installed()
+
+
 def test_planning_imports_no_solver():
     script = (
         "import sys, notes_hpc\n"
