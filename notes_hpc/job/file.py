@@ -49,6 +49,7 @@ class Job:
 
     def override(self, key: str, value: Any) -> None:
         """Set one key, in place of any sweep over it. Keys that start with `sweep.` set an axis."""
+        self._redirect(value)
         if key.startswith("sweep."):
             axis_name = key.removeprefix("sweep.").replace('"', "")
             if axis_name in ("seed.count", "seed.start"):  # the other of the two stays as it is
@@ -76,9 +77,14 @@ class Job:
             self.settings = {name: setting for name, setting in self.settings.items() if name not in recipe}
         for name, setting in changes.items():
             self.settings[check_key(name)] = setting
-            # The shell completes paths from the working folder, so they mean that here.
-            if isinstance(setting, str) and os.path.isfile(setting):  # noqa: PTH113 - never raises
-                self.redirects[setting] = Path(setting).absolute()
+
+    def _redirect(self, value: object) -> None:
+        """The shell completes paths from the working folder, so they mean that in an override."""
+        if isinstance(value, list | dict):
+            for part in value.values() if isinstance(value, dict) else value:
+                self._redirect(part)
+        elif isinstance(value, str) and os.path.exists(value):  # noqa: PTH110 - never raises
+            self.redirects[value] = Path(value).absolute()
 
     def _drop_from_sweep(self, keys: set[str]) -> None:
         for axis in self.axes:

@@ -160,6 +160,17 @@ def test_a_fault_in_a_nested_setting_is_named_once_and_briefly():
         assert str(refusal.value) == message
 
 
+def test_paths_in_overrides_are_looked_for_in_the_working_folder_first(write_job, tmp_path, monkeypatch):
+    (tmp_path / "here" / "store").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "here")
+    for name in ("a.npz", "b.csv"):
+        (tmp_path / "here" / name).touch()
+    sets = ["dataset.stores=store", 'dataset.files=["a.npz", "c.npz"]', 'sweep.problem.material=["b.csv"]']
+    job = load_job(write_job(NESTED), parse_assignments(sets))
+    folders = [job.find(name).parent for name in ("store", "a.npz", "b.csv", "c.npz")]
+    assert folders == [tmp_path / "here"] * 3 + [tmp_path]
+
+
 def test_overrides_from_python_may_be_arrays_ranges_and_tuples(write_job):
     overrides = {
         "sweep.problem.angle": np.linspace(40, 50, 2),

@@ -6,7 +6,7 @@ import sys
 import pytest
 from harness import STAND_IN, cli
 
-from notes_hpc import InputError, open_results
+from notes_hpc import InputError, open_results, run
 from notes_hpc.runtime import resources
 from notes_hpc.runtime.launch import Launch
 
@@ -22,6 +22,14 @@ def test_mpi4py_without_its_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     with pytest.raises(InputError, match="no MPI library"):
         Launch(executor="mpi").mpi_world()
+
+
+def test_a_job_whose_solver_is_not_installed_is_refused_before_any_run(write_job, out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "petsc4py", None)
+    beam = "kind = 'mbb'\nwidth = 48\nheight = 16\nvolume = 0.5\nsolver = 'petsc'"
+    with pytest.raises(InputError, match="petsc4py"):
+        run(write_job(f"[problem]\n{beam}\n[search]\nmethod = 'cma-pixels'\nsolves = 4"), out)
+    assert not out.exists()
 
 
 def test_control_groups_bound_cores_and_memory(tmp_path, monkeypatch):
