@@ -12,7 +12,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.errors import RunError
-from notes_hpc.problems.base import Metrics, Problem
+from notes_hpc.problems.base import NUMERICAL_FAILURES, Metrics, Problem
 from notes_hpc.search.evaluator import LATENT_SPACES, Candidate, Query, Scores, Vectors
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ _CELLS_DECODED_AT_ONCE = 2**25  # bounds memory, yet shares a basis that is too 
 _CELLS_SOLVED_AT_ONCE = 2**14  # stays in cache, yet shares the overhead of a call
 _MAX_CELLS_FOR_GRADIENT_NORM = 2**17  # beyond it, a gradient needs memory that the search did not
 _GREY_LOGIT = math.log(9)  # an output between 0.1 and 0.9
-_NUMERICAL_FAILURES = (np.linalg.LinAlgError, ArithmeticError)
 
 
 @lru_cache(maxsize=2)
@@ -129,7 +128,7 @@ class LocalScorer:
     def _evaluate(self, designs: Floats) -> Floats:
         try:
             objectives = np.asarray(self._problem.evaluate(designs), np.float64)
-        except _NUMERICAL_FAILURES:
+        except NUMERICAL_FAILURES:
             if len(designs) == 1:
                 return np.full(1, np.nan)
             # One design's failure must not depend on which others shared its batch.
@@ -139,7 +138,7 @@ class LocalScorer:
         return objectives
 
     def _with_gradient(self, vector: Vectors, space: str) -> tuple[float, Floats]:
-        with suppress(*_NUMERICAL_FAILURES):
+        with suppress(*NUMERICAL_FAILURES):
             if space in ("latent", "pixels"):
                 objective, gradient = self._through_logits(vector, space)
             else:
