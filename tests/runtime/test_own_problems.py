@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import ROOT, cli, fingerprint, mpiexec
 
-from notes_hpc import RunError, open_results, run
+from notes_hpc import InputError, RunError, open_results, run
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
 from notes_hpc.problems.dataset import Samples
@@ -172,3 +172,13 @@ def test_an_external_program_is_solved_hashed_and_frozen(tmp_path, out):
     assert broken.key != work.key == Work(work.frozen_path, out, None).key
     with pytest.raises(RunError, match="no licence"):
         broken.runs[0].case.problem.score(np.ones(2000))
+
+
+def test_submit_refuses_a_problem_that_is_not_installed(out, monkeypatch):
+    def refuse(problem):
+        raise InputError("no solver here")
+
+    work = Work(HEAT_SINK, out, SMALL)
+    monkeypatch.setattr(type(work.runs[0].case.problem), "check_installed", refuse)
+    with pytest.raises(InputError, match="no solver here"):
+        list(submit(work, Site(), Launch(), dry_run=True))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from notes_hpc.errors import InputError, require_extra
+from notes_hpc.job.plan import cases_of
 from notes_hpc.results.status import SolveCosts
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
@@ -91,6 +92,8 @@ def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch
         queued.pop(run_id, None)
     expected = forecast_runs(work, [run for run in unfinished if run.id not in queued])
     needs = expected.needs
+    for case in cases_of([*expected.runs, *needs.searches]):
+        case.problem.check_installed()
     if needs.models:
         require_extra("train", "torch")
     workers = 1 if launch.executor == "serial" else launch.workers
