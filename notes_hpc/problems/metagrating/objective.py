@@ -1,7 +1,7 @@
 """A grating's objective: its efficiency at one corner, or the mean or the worst over several."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -30,6 +30,7 @@ class Corner(NamedTuple):
         """A binary design's efficiency, or NaN if meent fails, and whether its powers add up."""
         from notes_hpc.problems.metagrating import meent_solver
 
+        solve: Callable[[Stack, Floats], tuple[float, float]]
         solve, vector = meent_solver.solve, design
         if self.bias and design.min() < design.max():
             moved = ridges_of(design) + np.array([-self.bias, self.bias])
