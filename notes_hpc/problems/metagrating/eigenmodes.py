@@ -82,7 +82,7 @@ def _quadrature(q: Complexes, half_depth: float) -> tuple[Floats, Floats]:
     """Nodes between a face and the mid-plane, in panels that grow as modes die out. Weights sum to 2."""
     nodes, weights, outer = [], [], half_depth
     while outer > 0:
-        fastest = abs(q[q.real * (half_depth - outer) < _DEAD_DECAY]).max(initial=1 / half_depth)
+        fastest = float(abs(q[q.real * (half_depth - outer) < _DEAD_DECAY]).max(initial=1 / half_depth))
         length = min(outer, _PANEL_NODES / fastest)
         roots, shares = _gauss_rule(int(fastest * length) + 16)
         outer -= length
