@@ -266,17 +266,20 @@ class _Workspace:
         self._problem, self.cost = problem, problem.cost()
         self.user = problem  # the last to ask for it
 
-    @cached_property
-    def structure(self) -> Structure:
+    def _require_memory(self, ranks: int) -> None:
         problem = self._problem
-        ranks = 1 if problem._communicator is None else problem.ranks
         needed_gb, present_gb = self.cost.memory_bytes / ranks / 1e9, psutil.virtual_memory().total / 1e9
         if needed_gb > present_gb:
             raise InputError(
                 f"a grid of {problem.width} x {problem.height} needs about "
                 f"{needed_gb:.1f} GB a rank, and this machine has {present_gb:.1f} GB"
             )
-        return problem.build_structure()
+
+    @cached_property
+    def structure(self) -> Structure:
+        """A driver needs it too, to refine the designs that other ranks solve."""
+        self._require_memory(self._problem.ranks)
+        return self._problem.build_structure()
 
     @cached_property
     def free(self) -> Booleans | slice:
@@ -286,6 +289,8 @@ class _Workspace:
     @cached_property
     def solver(self) -> Solver:
         problem, structure = self._problem, self.structure
+        if problem._communicator is None:
+            self._require_memory(ranks=1)
         if not problem.uses_petsc:
             from notes_hpc.problems.elasticity.direct import DirectSolver
 

@@ -169,6 +169,15 @@ def test_a_grid_too_large_for_memory_is_refused_with_the_estimate(monkeypatch):
         MBBBeam(width=900, height=300, volume=0.5, solver="direct").evaluate(np.ones((1, 300, 900)))
 
 
+def test_a_driver_refines_a_grid_that_only_several_nodes_can_solve(monkeypatch):
+    beam = MBBBeam(width=600, height=200, volume=0.5, ranks=8)
+    memory = elasticity.psutil.virtual_memory()._replace(total=beam.cost().memory_bytes // 2)
+    monkeypatch.setattr(elasticity.psutil, "virtual_memory", lambda: memory)
+    assert beam.refiner().start(np.zeros(beam.shape)).shape == beam.shape
+    with pytest.raises(InputError, match="600 x 200 needs about"):
+        beam.evaluate(np.ones((1, *beam.shape)))
+
+
 def test_identity_holds_the_solver_that_is_used():
     grid = {"width": 8, "height": 4, "volume": 0.5}
     assert MBBBeam(**grid, petsc_options="-unused").identity() == MBBBeam(**grid, solver="direct").identity()
