@@ -18,13 +18,14 @@ from notes_hpc.problems.elasticity.described import ElasticStructure
 from notes_hpc.problems.elasticity.optimality import optimise
 from notes_hpc.problems.elasticity.problem import Elasticity
 
-GRIDS = ((12, 4), (30, 10), (61, 23), (197, 67), (50, 170), (127, 127), (400, 20), (600, 8), (1000, 3))
+GRIDS = ((12, 4), (30, 10), (61, 23), (197, 67), (50, 170), (127, 127))
+SLENDER_GRIDS = ((400, 20), (900, 16), (600, 8), (1000, 3))
 JOBS = Path(__file__).parent.parent / "jobs"
 
 
 def structures() -> dict[str, Elasticity]:
     found: dict[str, Elasticity] = {
-        f"MBB {w} x {h}": MBBBeam(width=w, height=h, volume=0.4) for w, h in GRIDS
+        f"MBB {w} x {h}": MBBBeam(width=w, height=h, volume=0.4) for w, h in GRIDS + SLENDER_GRIDS
     }
     for name in ("l-bracket", "bridge"):
         table = tomllib.loads((JOBS / f"{name}.toml").read_text())["problem"]

@@ -18,6 +18,7 @@ from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, ele
 VOID_TOLERANCE = 1e-7
 _SKIPPED_MODULUS = 4 * VOID_MODULUS
 _WORTHWHILE_VOID_FRACTION = 0.15
+_MAX_SKIPPING_SLENDERNESS = 45  # beyond it, the attempt fails its checks and only wastes a factorisation
 
 # f'u and u'Ku differ by the rounding error of the solve. Beyond this, the solution is refined.
 _ROUNDING_TOLERANCE = 1e-7
@@ -38,8 +39,9 @@ class DirectSolver:
         self._loaded_elements = np.column_stack(
             [np.minimum(rows, structure.height - 1), np.minimum(columns, structure.width - 1)]
         )
-        narrow = min(structure.width, structure.height) <= MAX_BANDED_ELEMENTS
-        self._skips_void = skip_void and not narrow and len(rows) > 0
+        across, along = sorted((structure.width, structure.height))
+        narrow, slender = across <= MAX_BANDED_ELEMENTS, along > _MAX_SKIPPING_SLENDERNESS * across
+        self._skips_void = skip_void and not (narrow or slender) and len(rows) > 0
         self._forced_void = np.count_nonzero(structure.passive_void)
 
         self._factor = BandCholesky(structure) if narrow else FrontalCholesky(structure)

@@ -2,6 +2,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal, localcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -152,6 +153,15 @@ HARMFUL = {
 def test_void_is_skipped_where_it_carries_nothing(name):
     skipping, whole = solved_both_ways(beam(60, 20), HARMLESS[name])
     assert 1e-10 < skipping / whole - 1 < VOID_TOLERANCE
+
+
+def test_a_very_slender_grid_is_factorised_only_once():
+    densities = np.zeros((13, 700))
+    densities[:4] = densities[:, -4:] = 1
+    solver = DirectSolver(beam(700, 13))
+    with mock.patch.object(solver, "_factorise", wraps=solver._factorise) as factorise:
+        assert np.isfinite(solver.compliance(young_modulus(densities)))
+    assert factorise.call_count == 1
 
 
 @pytest.mark.parametrize("name", HARMFUL)
