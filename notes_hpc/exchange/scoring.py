@@ -49,6 +49,7 @@ def evaluate(
                 ).designs
             with files_located_by(loaded.locate), within(str(file)):
                 on_grid = exchange.on_grid(read[key].shape[1:])
+            on_grid.check_installed()
             batches.append((file, {name: labels.get(name) for name in varied}, on_grid, read[key]))
 
     rows = []

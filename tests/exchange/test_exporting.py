@@ -1,6 +1,7 @@
 """`export`: every format is read back by a library that did not write it."""
 
 import re
+import sys
 from xml.etree import ElementTree
 
 import klayout.db as kdb
@@ -14,6 +15,7 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from notes_hpc import InputError, MBBBeam, Metagrating, evaluate, export, run
+from notes_hpc.problems.exchange import exchange_for
 
 SEARCH = "[search]\nmethod = 'notes'\npopulation = 8\nsolves = 24\n"
 OPTICS = {"wavelength_nm": 1000, "material": 3.5, "orders": 12, "min_ridge_nm": 30, "min_gap_nm": 30}
@@ -129,6 +131,20 @@ def test_a_structures_files_agree_in_size_and_orientation(stores, out, mirror):
     assert area == pytest.approx(solid.volume / 5, rel=1e-5)
     distances, _ = KDTree(solid.vertices[:, :2]).query([0, 32] + np.vstack(loops) * [1, -1])
     assert distances.max() < 1e-4
+
+
+def test_a_run_that_petsc_solved_is_exported_where_there_is_no_petsc(monkeypatch):
+    monkeypatch.setitem(sys.modules, "petsc4py", None)
+    beam, design = {"width": 6, "height": 2, "volume": 0.5}, np.ones((2, 6))
+    exchange = exchange_for(MBBBeam(**beam, solver="petsc", ranks=4))
+    made = exchange.export(design, ["stl"], exchange.options())
+    assert made.columns["as_exported"] == MBBBeam(**beam).evaluate([design])[0]
+
+
+def test_a_robust_masks_score_is_not_given_as_its_nominal_efficiency():
+    exchange = exchange_for(Metagrating(**OPTICS, angle_deg=60, cells=4, thickness_offset_nm=[-9, 0, 9]))
+    made = exchange.export(np.array([1.0, 0, 0, 0]), ["gds"], exchange.options())
+    assert made.sheet["Mask"]["efficiency of the polygons"].endswith("the least over 3 corners")
 
 
 def test_an_own_problem_is_exported_without_its_code(write_job, tmp_path, out):

@@ -1,6 +1,7 @@
 """`evaluate`: a user's own designs at a job's conditions."""
 
 import io
+import sys
 
 import numpy as np
 import pandas as pd
@@ -75,3 +76,10 @@ def test_an_own_problem_needs_no_decoder_and_keeps_its_grid(write_job, tmp_path)
     np.save(tmp_path / "a.npy", np.full(16, 0.5))
     with pytest.raises(InputError, match="16 values are not designs of 32 cells"):
         evaluate(job, tmp_path / "a.npy")
+
+
+def test_a_missing_solver_is_named(write_job, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "petsc4py", None)
+    np.save(tmp_path / "a.npy", np.ones((8, 24)))
+    with pytest.raises(InputError, match="pip install petsc4py"):
+        evaluate(write_job(BEAM), tmp_path / "a.npy", overrides={"problem.solver": "petsc"})

@@ -1,10 +1,11 @@
 import shlex
 import subprocess
+import sys
 
 import pytest
 from harness import ROOT, STAND_IN
 
-from notes_hpc import InputError
+from notes_hpc import InputError, run
 from notes_hpc.results.status import SolveCosts
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.slurm.packing import Resources, pack
@@ -65,6 +66,16 @@ def test_a_dry_run_prints_the_script_and_the_cost_and_keeps_text_as_text(write_j
         "files:         about 30",
     ):
         assert fact in summary
+
+
+def test_run_and_submit_refuse_a_petsc_job_without_petsc_before_they_write(out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "petsc4py", None)
+    job, overrides = ROOT / "jobs" / "beam-seeds.toml", {"problem.solver": "petsc"}
+    with pytest.raises(InputError, match="pip install petsc4py"):
+        run(job, out, overrides=overrides)
+    with pytest.raises(InputError, match="pip install petsc4py"):
+        list(submit(Work(job, out, overrides), Site(), Launch(), dry_run=True))
+    assert not out.exists()
 
 
 def test_site_profiles_are_checked():

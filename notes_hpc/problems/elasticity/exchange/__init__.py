@@ -82,8 +82,11 @@ class StructureExchange(Exchange[Elasticity]):
         from scipy.ndimage import label
 
         solid = (design >= threshold).astype(np.float64)
+        # A store is often exported away from the cluster, so PETSc is used only if the grid needs it.
+        alone = type(self.problem)(**dict(self.problem) | {"solver": "auto", "ranks": 1})
+        alone.check_installed()
         return {
-            "as_exported": float(self.problem.evaluate(solid[None])[0]),
+            "as_exported": float(alone.evaluate(solid[None])[0]),
             "solid_share": float(solid.mean()),
             "pieces": int(label(whole >= threshold, np.ones((3, 3)))[1]),
         }

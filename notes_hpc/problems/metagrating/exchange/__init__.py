@@ -40,13 +40,18 @@ class GratingExchange(Exchange[Metagrating]):
             for name, width_nm, limit_nm in zip(("ridge", "gap"), (ridge_nm, gap_nm), limits_nm, strict=True)
         }
         scores = {
-            "efficiency of the polygons": f"{score:.6f}",
+            "efficiency of the polygons": f"{score:.6f}{_over_corners(made)}",
             "ridges in a period": f"{len(mask.ridges_nm)}, of the design's {len(ridges_nm)}",
             "period before snapping": f"{grating.stack.period_nm:.10g} nm",
         }
         columns = {"as_exported": score, "narrowest_ridge_nm": ridge_nm, "narrowest_gap_nm": gap_nm}
         sheet = {"Mask": mask.facts() | scores | rules} | _optics(made)
         return Exported({"gds": mask.as_gds()}, columns, sheet)
+
+
+def _over_corners(grating: Metagrating) -> str:
+    combined = "least" if grating.objective.takes_worst else "mean"
+    return f", the {combined} over {grating.corners} corners" * (grating.corners > 1)
 
 
 def _optics(grating: Metagrating) -> Sheet:
