@@ -28,7 +28,7 @@ _MIGRATION_CHANCE = 0.25  # that the parent comes from a neighbouring volume ins
 # Designs at one volume are the same if less than this share of the material has moved.
 _SAME_DESIGN_SHARE = 0.01
 _FAMILY_CORRELATION = 0.9
-_STEP_COST_SOLVES = 2  # with its gradient and update, and designs that are greyer than a search's
+_STEP_COST_SOLVES = 4  # with its gradient and update, and designs that are greyer than a search's
 
 
 class BeamRecipe(DatasetRecipe):
