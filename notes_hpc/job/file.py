@@ -22,11 +22,15 @@ _MAX_FROZEN_BYTES = 200 * 10**6  # it lists every run's id
 class Job:
     name: str
     settings: Dotted
-    axes: list[Axis]
+    named_axes: dict[str, Axis]
     folder: Path
     # Each file that the settings name, by that name. It fills as they are validated.
     inputs: dict[str, Path] = field(default_factory=dict)
     redirects: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def axes(self) -> list[Axis]:
+        return list(self.named_axes.values())
 
     def find(self, name: str, default: Path | None = None) -> Path:
         return self.redirects.get(name) or default or self.folder / expand_home(name)
@@ -48,18 +52,18 @@ class Job:
         }
 
     def override(self, key: str, value: Any) -> None:
-        """Set one key, in place of any sweep over it. Keys that start with `sweep.` set an axis."""
+        """Set one key, in place of any sweep over it. `sweep.NAME` replaces or adds the axis NAME."""
         self._redirect(value)
         if key.startswith("sweep."):
             axis_name = key.removeprefix("sweep.").replace('"', "")
             if axis_name in ("seed.count", "seed.start"):  # the other of the two stays as it is
                 seeds = [point["seed"] for point in chain(*self.axes) if "seed" in point] or [0]
                 axis_name, value = "seed", {"start": seeds[0], "count": len(seeds), axis_name[5:]: value}
-            self._drop_from_sweep({axis_name})
+            self.named_axes.pop(axis_name, None)
             others = self.axes if isinstance(value, dict) else []  # a list's entries may yet shorten them
-            for axis in read_axes({axis_name: value}, others):
+            for name, axis in read_axes({axis_name: value}, others).items():
                 self._drop_from_sweep(keys_of(axis))
-                self.axes.append(axis)
+                self.named_axes[name] = axis
             return
         changes = dotted({key: value})
         self._drop_from_sweep(set(changes))
@@ -139,6 +143,7 @@ def _thaw(path: Path) -> Job:
     try:
         frozen = json.loads(content)
         redirects = {name: path.parent / copy for name, copy in frozen["inputs"].items()}
-        return Job(frozen["name"], frozen["settings"], frozen["axes"], Path(frozen["folder"]), {}, redirects)
+        axes = {str(place): axis for place, axis in enumerate(frozen["axes"])}
+        return Job(frozen["name"], frozen["settings"], axes, Path(frozen["folder"]), {}, redirects)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{path} is not a job frozen in a store; job files are TOML") from None

@@ -86,13 +86,17 @@ def _replace(whole: object, path: list[str], value: object, name: str) -> Any:
     return whole | {step: _replace(whole.get(step), rest, value, f"{name}.{step}")}
 
 
-def read_axes(sweep: object, others: Sequence[Axis] = ()) -> list[Axis]:
-    """The axes of a [sweep] table, which will be swept along with `others`."""
+def read_axes(sweep: object, others: Sequence[Axis] = ()) -> dict[str, Axis]:
+    """The axes of a [sweep] table, by name, which will be swept along with `others`."""
     if not isinstance(sweep, Mapping):
         raise InputError("sweep must be a table, [sweep]")
-    named = list(_named_values(sweep))
-    _check_size(math.prod(len(values) for _, values in named) * math.prod(map(len, others)))
-    return [_axis(name, values) for name, values in named]
+    named: dict[str, Sequence[Any]] = {}
+    for name, values in _named_values(sweep):
+        if name in named:  # once in quotes and once without, which TOML allows
+            raise InputError(f"two axes of the sweep both set {name}")
+        named[name] = values
+    _check_size(math.prod(map(len, named.values())) * math.prod(map(len, others)))
+    return {name: _axis(name, values) for name, values in named.items()}
 
 
 def _named_values(sweep: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Sequence[Any]]]:

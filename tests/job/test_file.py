@@ -143,6 +143,29 @@ def test_parts_of_a_nested_setting_can_be_set_and_swept(write_job):
             loads("", assignment)
 
 
+ARMS = """[sweep]
+arm = [{ dataset.rounds = 3, search.solves = 20 }, { dataset.rounds = 0, search.solves = 80 }]
+search = [{ method = "a", screen = 1 }, { method = "b", screen = 2 }]
+"search.population" = [5]
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "entries"),
+    [("search", '[{ method = "c" }]'), ("arm", "[{ search.solves = 7 }]"), ('"search.population"', "[6, 7]")],
+)
+def test_setting_an_axis_is_the_same_as_editing_its_line(write_job, name, entries):
+    kept = [line for line in ARMS.splitlines() if not line.startswith(f"{name} =")]
+    edited = write_job("\n".join([*kept, f"{name} = {entries}"]), "edited.toml")
+    overridden = load_job(write_job(ARMS), parse_assignments([f"sweep.{name}={entries}"]))
+    assert points(overridden) == points(load_job(edited))
+
+
+def test_an_axis_that_is_written_twice_is_refused(write_job):
+    with pytest.raises(InputError, match=r"both set search\.population"):
+        load_job(write_job(ARMS.replace("search = ", "other = ") + "search.population = [6]"))
+
+
 def test_a_fault_in_a_nested_setting_is_named_once_and_briefly():
     class Load(Settings):
         x: float

@@ -31,7 +31,7 @@ def ids(runs):
 @given(st.lists(st.integers(1, 4), max_size=3), st.integers(1, 4))
 def test_a_sweep_is_the_product_of_its_axes(sizes, seeds):
     sweep = {f"problem.key{axis}": list(range(size)) for axis, size in enumerate(sizes)}
-    points = expand({"search.solves": 5}, read_axes(sweep | {"seed": {"count": seeds}}))
+    points = expand({"search.solves": 5}, [*read_axes(sweep | {"seed": {"count": seeds}}).values()])
     runs = [(*point.items(), seed) for point, its_seeds in points for seed in its_seeds]
     assert len(runs) == len(set(runs)) == math.prod(sizes) * seeds
     assert all(("search.solves", 5) in run for run in runs)
