@@ -19,7 +19,7 @@ class Samples:
     designs: Singles  # (count, *shape) in [0, 1]: what a decoder learns to draw
     objectives: Floats
     families: Integers  # near copies share a number, and stay on one side of the validation split
-    conditions: dict[str, Floats]  # the settings at which each design was optimised
+    conditions: dict[str, Floats]  # the settings at which each design was optimised; NaN where unknown
 
     def arrays(self) -> NamedArrays:
         conditions = {_CONDITION_PREFIX + name: values for name, values in self.conditions.items()}
@@ -44,11 +44,13 @@ class Samples:
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
-        """On the first one's grid, with the conditions that all have, and with families numbered apart."""
+        """On the first one's grid, with the conditions that any has, and with families numbered apart."""
         shape = batches[0].designs.shape[1:]
         parts = [batch.arrays() | {"designs": resampled(batch.designs, shape)} for batch in batches]
-        shared = [name for name in parts[0] if all(name in part for part in parts)]
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in shared}
+        joined = {
+            name: np.concatenate([part.get(name, np.full(len(part["designs"]), np.nan)) for part in parts])
+            for name in {name for part in parts for name in part}
+        }
         sizes = [len(batch.designs) for batch in batches]
         families = np.stack([np.repeat(np.arange(len(batches)), sizes), joined["families"]], axis=1)
         return cls.from_arrays(joined | {"families": np.unique(families, axis=0, return_inverse=True)[1]})

@@ -54,7 +54,10 @@ class Refiner(ABC):
     chart: Chart | None = None  # where its vectors can be improved without gradients
 
     def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:
-        """How unlike the problem each training design's condition is: 1 is far. None if it cannot tell."""
+        """How unlike the problem each training design's condition is: 1 is far. None if it cannot tell.
+
+        A setting that is unknown for a design, and so NaN, does not count against it.
+        """
         return None
 
     @abstractmethod

@@ -36,6 +36,20 @@ def test_random_designs_differ_from_the_problems_own_in_the_data_alone():
         recipe_for(problem, {"recipe": "random", "shape": [4, 4]})
 
 
+def test_designs_from_several_sources_keep_their_conditions_for_screening():
+    def source(number, **conditions):
+        columns = {name: np.array([value]) for name, value in conditions.items()}
+        return Samples(np.eye(4, dtype=np.float32)[[number]], np.ones(1), np.zeros(1, int), columns)
+
+    scaled = Metagrating(wavelength_nm=1550, thickness_nm=500, period_nm=1550 * 2**0.5, material=3.5)
+    alike, other = (source(n, wavelength_nm=1007.5, angle_deg=45, index=3.5 + n) for n in (0, 1))
+    own_result, unlabelled = source(2, wavelength_nm=1550, thickness_nm=500, cover=1), source(3)
+    joined = Samples.join([alike, other, own_result, unlabelled])
+    distances = scaled.refiner().distances(joined.conditions, (4,))
+    assert distances[[0, 2, 3]] == pytest.approx(0, abs=1e-12)
+    assert distances[1] > 1
+
+
 def test_one_sweep_mixes_trained_and_named_decoders_and_none(write_job, out):
     job = write_job("""
         [problem]

@@ -41,7 +41,10 @@ class GratingRefiner(Refiner):
         stack = self._stack
         sine = abs(stack.target_order) * stack.wavelength_nm / (stack.cover_index * stack.period_nm)
         # Maxwell's equations know only ratios of lengths, and of indices.
-        cover, thickness_nm = (conditions.get(name, USUAL_STACK[name]) for name in ("cover", "thickness_nm"))
+        cover, thickness_nm = (
+            np.nan_to_num(conditions.get(name, np.nan), nan=USUAL_STACK[name])
+            for name in ("cover", "thickness_nm")
+        )
         scale = stack.cover_index * stack.thickness_nm / (cover * thickness_nm)
         by_wavelength = np.log(scale * conditions["wavelength_nm"] / stack.wavelength_nm)
         by_sine = np.log(abs(np.sin(np.radians(conditions["angle_deg"]))) / sine)
@@ -52,7 +55,7 @@ class GratingRefiner(Refiner):
             by_sine / _FAR_SINE,
             (by_index - by_wavelength) / _FAR_OPTICAL_THICKNESS,
         )
-        distances: Floats = np.linalg.norm(offsets, axis=0)
+        distances: Floats = np.linalg.norm(np.nan_to_num(offsets), axis=0)
         return distances
 
     def start(self, logits: Floats) -> Floats:
