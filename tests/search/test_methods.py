@@ -1,13 +1,15 @@
 import subprocess
 import sys
+import zlib
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 
 import numpy as np
 import pytest
 from harness import ROOT, STAND_IN, fingerprint
 
-from notes_hpc import InputError, MBBBeam, Metagrating, run
+from notes_hpc import ElasticStructure, InputError, MBBBeam, Metagrating, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import Interrupted
 from notes_hpc.job.file import load_job
@@ -44,7 +46,7 @@ every_case = pytest.mark.parametrize(
 )
 
 
-def search(problem, table, solves, seed=0, history=None, calls=None):
+def search(problem, table, solves, seed=0, history=None, calls=None, failing_share=0):
     """The evaluator after a search, or after `calls` batches, and the solves that it really made."""
     settings = SearchSettings(solves=solves, **table).suited_to(problem)
     method, made = METHODS[settings.method], []
@@ -54,8 +56,10 @@ def search(problem, table, solves, seed=0, history=None, calls=None):
     def score(vectors, query):
         if len(made) == calls:
             raise Interrupted
-        made.append(len(vectors) * (1 + query.gradient))
-        return scorer.score(vectors, query)
+        made.append(len(vectors) * (1 + query.gradient) * problem.corners)
+        scores = scorer.score(vectors, query)
+        scores.objectives[[zlib.crc32(one.tobytes()) < failing_share * 2**32 for one in vectors]] = np.nan
+        return scores
 
     evaluator = Evaluator(
         score,
@@ -64,6 +68,7 @@ def search(problem, table, solves, seed=0, history=None, calls=None):
         budget=solves,
         maximise=problem.maximise,
         relaxed_gradients=problem.thresholds,
+        corners=problem.corners,
         history=history,
     )
     with suppress(Interrupted):
@@ -98,6 +103,30 @@ def test_it_resumes_to_the_same_bits_and_solves_nothing_twice(problem, table, mo
         assert made
     assert total == solves == whole.solves <= 301
     assert bits(part) == bits(whole)
+
+
+CONSTRAINED = {
+    "robust": Metagrating(**GRATING, edge_bias_nm=[-5, 5], min_ridge_nm=40, min_gap_nm=70),
+    "forced": ElasticStructure(
+        **BEAM,
+        size=[3, 1],
+        supports=[{"x": 0}],
+        load_cases=[{"loads": [{"x": 3, "y": y, "force": [0, -1]}]} for y in (0, 1)],
+        regions=[{"fill": "void", "x": [1, 2], "y": [0.4, 0.6]}, {"fill": "solid", "x": [2.8, 3]}],
+    ),
+}
+
+
+@pytest.mark.parametrize("gradients", [True, False])
+@pytest.mark.parametrize("name", CONSTRAINED)
+def test_notes_plus_resumes_through_failed_solves_corners_and_forced_regions(name, gradients):
+    problem, table = CONSTRAINED[name], {"method": "notes-plus", "gradients": gradients}
+    attempt = partial(search, problem, table, 400 * problem.corners + 1, failing_share=0.1)
+    (whole, solves), (first, made) = attempt(), attempt(calls=20)
+    resumed, rest = attempt(history=first.checkpoint())
+    assert 0 < made < made + rest == solves == whole.solves
+    assert np.isnan(whole.history()["objectives"]).any()
+    assert bits(resumed) == bits(whole)
 
 
 @every_case

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from notes_hpc import ElasticStructure
 from notes_hpc.problems.elasticity.projection import ConeFilter, volume_sigmoid
 
 
@@ -42,3 +46,21 @@ def test_densities_stay_within_zero_and_one(radius):
     densities = ConeFilter(fractions.shape, radius).apply(fractions)
     assert densities.min() == 0
     assert densities.max() == 1
+
+
+@given(arrays(float, (4, 8), elements=st.floats(-1e6, 1e6)), st.floats(0.01, 0.99), st.floats(0.5, 9))
+def test_any_logits_give_the_volume_and_leave_forced_regions_alone(logits, volume, filter_radius):
+    problem = ElasticStructure(
+        size=[8, 4],
+        width=8,
+        height=4,
+        volume=volume,
+        filter_radius=filter_radius,
+        supports=[{"x": 0}],
+        load_cases=[{"loads": [{"x": 8, "force": [0, -1]}]}],
+        regions=[{"fill": "void", "x": [2, 4], "y": [1, 3]}, {"fill": "solid", "x": [7, 8]}],
+    )
+    structure, (densities,) = problem.structure, problem.project([logits])
+    assert problem.fractions(logits)[structure.designed].mean() == pytest.approx(volume, rel=1e-9)
+    assert 0 <= densities.min() <= densities.max() <= 1
+    assert np.array_equal(densities[~structure.designed], structure.passive_solid[~structure.designed])
