@@ -78,15 +78,11 @@ def _scores(problem: Problem, design: Floats, *, metrics: bool) -> Labels:
 
 def _conditions(job: Job) -> list[tuple[Labels, Problem]]:
     """The job's distinct problems. Its other tables are not read, so it needs no decoder."""
-
-    def file_beside_job(name: str) -> Path | None:
-        return job.find(name) if job.find(name).is_file() else None
-
     tables = (sections(point).get("problem", {}) for point, _ in expand(job.settings, job.axes))
     conditions = []
     with files_located_by(job.locate), within("problem"):
         for table in {repr(table): table for table in tables}.values():
-            kind = find_kind(table.pop("kind", None), job.folder, file_beside_job)
+            kind = find_kind(table.pop("kind", None), job.folder, job.beside)
             problem = kind.problem_class(**table)
             conditions.append(({"problem.kind": kind.name} | problem.labels("problem"), problem))
     return conditions

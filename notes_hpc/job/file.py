@@ -41,6 +41,10 @@ class Job:
             self.inputs[name] = self.find(name, default)
         return self.inputs[name]
 
+    def beside(self, name: str) -> Path | None:
+        """`locate` a file that need not exist."""
+        return self.locate(name) if self.find(name).is_file() else None
+
     def frozen(self, copies: dict[str, str]) -> dict[str, Any]:
         """What `load_job` needs to repeat this job, given its inputs' copies relative to the frozen file."""
         return {

@@ -116,7 +116,8 @@ class _Resolver:
 
     def case(self, tables: Tables) -> Case:
         name = tables.setdefault("problem", {}).pop("kind", None)
-        named_kind = self._memo.once("problem", name, lambda: self._kind(name))
+        job = self._job
+        named_kind = self._memo.once("problem", name, lambda: find_kind(name, job.folder, job.beside))
 
         def problem_with(changes: dict[str, Any]) -> tuple[Kind, Problem]:
             table = tables["problem"] | changes
@@ -149,9 +150,3 @@ class _Resolver:
         with files_located_by(locate):
             problem = kind.problem_class(**table)
         return kind._replace(source_digest=digest(" ".join(digests).encode())), problem
-
-    def _kind(self, name: object) -> Kind:
-        def file_beside_job(filename: str) -> Path | None:
-            return self._job.locate(filename) if self._job.find(filename).is_file() else None
-
-        return find_kind(name, self._job.folder, file_beside_job)

@@ -69,8 +69,8 @@ class BeamRecipe(DatasetRecipe):
         return self
 
     def generate(self, batch: int) -> Samples:
-        from notes_hpc.problems.elasticity.dataset_restarts import perturbed_logits
         from notes_hpc.problems.elasticity.optimality import optimise
+        from notes_hpc.problems.elasticity.starts import perturbed_logits
 
         random = np.random.default_rng([self.seed, batch])
         radius = self.filter_radii[batch % len(self.filter_radii)]
@@ -119,8 +119,8 @@ class BeamRecipe(DatasetRecipe):
 
     def _first_population(self, random: np.random.Generator, fine: Elasticity) -> list["Optimum"]:
         """Random starts settle on a grid of half the size first, which leaves fewer thin members."""
-        from notes_hpc.problems.elasticity.dataset_restarts import random_logits, refined_logits
         from notes_hpc.problems.elasticity.optimality import optimise
+        from notes_hpc.problems.elasticity.starts import random_logits, refined_logits
 
         width, height = self._draft_grid()
         coarse = self._problem(width=width, height=height, volume=fine.volume)

@@ -1,27 +1,21 @@
 """Minimum compliance at a given volume, for any supports, loads and passive regions."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
-from functools import cache, cached_property, lru_cache, partial
+from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat, PrivateAttr, model_validator
 
-from notes_hpc.arrays import Booleans, Floats
+from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.elasticity import direct_cost
 from notes_hpc.problems.elasticity.petsc_syntax import parse_options
-from notes_hpc.problems.elasticity.structure import (
-    Edge,
-    Solver,
-    Structure,
-    young_modulus,
-    young_modulus_slope,
-)
+from notes_hpc.problems.elasticity.structure import Edge, Structure, young_modulus_slope
+from notes_hpc.problems.elasticity.workspace import Workspace, load_kernels, workspace_of
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
 
@@ -38,9 +32,6 @@ PETSC_CROSSOVER_ELEMENTS = 1536 * 1024
 DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
 
 _GREY_RANGE = (0.1, 0.9)
-# What a process holds on to, beside the solver that it is about to build.
-_IDLE_WORKSPACES = 7
-_IDLE_BYTES = 300e6
 
 
 class Elasticity(Problem):
@@ -123,7 +114,7 @@ class Elasticity(Problem):
             require_extra("petsc", "petsc4py", "mpi4py")
 
     def prepare(self) -> None:
-        _load_kernels(min(self.case_count, 2), min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
+        load_kernels(min(self.case_count, 2), min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
         if "solver" not in vars(self._workspace):
             self.project(np.zeros((1, *self.shape)))
             self._workspace.solver  # noqa: B018 - builds it
@@ -239,80 +230,8 @@ class Elasticity(Problem):
         )
 
     @property
-    def _workspace(self) -> "_Workspace":
-        # Ranks must agree on when a shared solver is rebuilt, so each communicator has a cache of its own.
-        # A workspace keeps its communicator alive, so the id cannot pass to another.
-        recent = _workspaces.setdefault(id(self._communicator), {})
-        latest = next(reversed(recent.values()), None)
-        if latest and latest.user is self:  # writing out the settings takes longer than a small solve
-            return latest
-        key = type(self), self.model_dump_json(exclude={"volume", "filter_radius", "filter_unit"})
-        workspace = recent.pop(key, None)
-        if workspace is None:
-            while (
-                len(recent) > _IDLE_WORKSPACES
-                or sum(w.cost.memory_bytes for w in recent.values()) > _IDLE_BYTES
-            ):
-                del recent[next(iter(recent))]
-            workspace = _Workspace(self)
-        recent[key], workspace.user = workspace, self
-        return workspace
-
-
-class _Workspace:
-    """What problems that differ only in their projection share within a process, built on first use."""
-
-    def __init__(self, problem: Elasticity) -> None:
-        self._problem, self.cost = problem, problem.cost()
-        self.user = problem  # the last to ask for it
-
-    def _require_memory(self, ranks: int) -> None:
-        problem = self._problem
-        needed_gb, present_gb = self.cost.memory_bytes / ranks / 1e9, psutil.virtual_memory().total / 1e9
-        if needed_gb > present_gb:
-            raise InputError(
-                f"a grid of {problem.width} x {problem.height} needs about "
-                f"{needed_gb:.1f} GB a rank, and this machine has {present_gb:.1f} GB"
-            )
-
-    @cached_property
-    def structure(self) -> Structure:
-        """A driver needs it too, to refine the designs that other ranks solve."""
-        self._require_memory(self._problem.ranks)
-        return self._problem.build_structure()
-
-    @cached_property
-    def free(self) -> Booleans | slice:
-        """An index of the elements that are designed: a slice, which copies nothing, if all are."""
-        return slice(None) if self.structure.is_all_designed else self.structure.designed
-
-    @cached_property
-    def solver(self) -> Solver:
-        problem, structure = self._problem, self.structure
-        if problem._communicator is None:
-            self._require_memory(ranks=1)
-        if not problem.uses_petsc:
-            from notes_hpc.problems.elasticity.direct import DirectSolver
-
-            return DirectSolver(structure)
-        from notes_hpc.problems.elasticity.petsc_solver import PetscSolver
-
-        return PetscSolver(structure, problem._communicator, problem.petsc_options)
-
-
-@cache
-def _load_kernels(cases: int, across: int) -> None:
-    """On a small cantilever, with void enough to need them all."""
-    from notes_hpc.problems.elasticity.direct import DirectSolver
-
-    fixed, none = np.zeros((across + 1, across + 1, 2), bool), np.zeros((across, across), bool)
-    loads, densities = np.zeros((cases, *fixed.shape)), np.zeros(none.shape)
-    fixed[:, 0], loads[:, 0, -1, 1], densities[0] = True, -1, 1
-    structure = Structure(across, across, fixed, loads, np.ones(cases), none, none)
-    DirectSolver(structure).compliance(young_modulus(densities))
-
-
-_workspaces: dict[int, dict[Hashable, _Workspace]] = {}  # least recently used first
+    def _workspace(self) -> Workspace:
+        return workspace_of(self)
 
 
 @lru_cache(maxsize=4)

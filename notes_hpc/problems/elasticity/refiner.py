@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.dataset_restarts import perturbed_logits, softened_logits
 from notes_hpc.problems.elasticity.optimisers import converge
+from notes_hpc.problems.elasticity.starts import perturbed_logits, softened_logits
 from notes_hpc.problems.optimisers import Found, Solves
 from notes_hpc.problems.refining import Refiner, Trail
 
@@ -33,7 +33,7 @@ class StructureRefiner(Refiner):
         problem = self._problem
         radius_there = problem.filter_radius_elements * grid[0] / problem.height
         by_filter = np.nan_to_num(np.log(conditions.get("filter_radius", np.nan) / radius_there))
-        by_volume = np.log(conditions["volume"] / problem.volume)
+        by_volume = np.nan_to_num(np.log(conditions["volume"] / problem.volume))
         distances: Floats = np.hypot(by_volume / _FAR_VOLUME, by_filter / _FAR_FILTER_LENGTH)
         return distances
 

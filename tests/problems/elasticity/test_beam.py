@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 from scipy.ndimage import gaussian_filter
 
@@ -163,16 +164,16 @@ def test_bad_arrays_are_named():
 
 
 def test_a_grid_too_large_for_memory_is_refused_with_the_estimate(monkeypatch):
-    memory = elasticity.psutil.virtual_memory()._replace(total=10**8)
-    monkeypatch.setattr(elasticity.psutil, "virtual_memory", lambda: memory)
+    memory = psutil.virtual_memory()._replace(total=10**8)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     with pytest.raises(InputError, match=r"900 x 300 needs about 0\.\d GB.*has 0\.1 GB"):
         MBBBeam(width=900, height=300, volume=0.5, solver="direct").evaluate(np.ones((1, 300, 900)))
 
 
 def test_a_driver_refines_a_grid_that_only_several_nodes_can_solve(monkeypatch):
     beam = MBBBeam(width=600, height=200, volume=0.5, ranks=8)
-    memory = elasticity.psutil.virtual_memory()._replace(total=beam.cost().memory_bytes // 2)
-    monkeypatch.setattr(elasticity.psutil, "virtual_memory", lambda: memory)
+    memory = psutil.virtual_memory()._replace(total=beam.cost().memory_bytes // 2)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     assert beam.refiner().start(np.zeros(beam.shape)).shape == beam.shape
     with pytest.raises(InputError, match="600 x 200 needs about"):
         beam.evaluate(np.ones((1, *beam.shape)))
