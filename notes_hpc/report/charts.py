@@ -25,9 +25,9 @@ _MAX_ROWS = 24
 def overview(study: Study, palette: Palette) -> Iterator[Plate]:
     """Every condition at once, for each kind of problem that sweeps a number."""
     for number, conditions in enumerate(study.kinds.values(), start=1):
-        keys = telling_keys([condition.settings for condition in conditions])
-        numeric = [key for key in keys if all(is_number(c.settings.get(key)) for c in conditions)]
-        cells = math.prod(len({condition.settings[key] for condition in conditions}) for key in numeric)
+        keys = telling_keys([condition.shown for condition in conditions])
+        numeric = [key for key in keys if all(is_number(c.shown.get(key)) for c in conditions)]
+        cells = math.prod(len({condition.shown[key] for condition in conditions}) for key in numeric)
         if len(keys) == len(numeric) == 2 and 4 <= cells < 2 * len(conditions):  # most of a grid
             yield _map(f"overview-{number}", conditions, *numeric)
         elif numeric and len(conditions) > 2:
@@ -39,12 +39,12 @@ def _map(name: str, conditions: list[Condition], x_key: str, y_key: str) -> Plat
     shown = dict(list(series.items())[:_MAX_PANELS])
     figure, grid = panels(len(shown), height_inches=3)
     bests = [arm.best["objective"] for arms in shown.values() for arm in arms]
-    xs, ys = (sorted({condition.settings[key] for condition in conditions}) for key in (x_key, y_key))
+    xs, ys = (sorted({condition.shown[key] for condition in conditions}) for key in (x_key, y_key))
     colours = "viridis" if conditions[0].sign > 0 else "viridis_r"
     for axes, (label, arms) in zip(grid, shown.items(), strict=True):
         cells = np.full((len(ys), len(xs)), np.nan)
         for arm in arms:
-            place = ys.index(arm.condition.settings[y_key]), xs.index(arm.condition.settings[x_key])
+            place = ys.index(arm.condition.shown[y_key]), xs.index(arm.condition.shown[x_key])
             cells[place] = arm.best["objective"]
         image = axes.imshow(cells, colours, vmin=min(bests), vmax=max(bests), origin="lower", aspect="auto")
         if cells.size <= _MAX_LABELLED_CELLS:
@@ -65,7 +65,7 @@ def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Pa
     figure, grid = panels(len(keys))
     for axes, key in zip(grid, keys, strict=True):
         for label, arms in series.items():
-            x, bests = [arm.condition.settings[key] for arm in arms], [arm.best["objective"] for arm in arms]
+            x, bests = [arm.condition.shown[key] for arm in arms], [arm.best["objective"] for arm in arms]
             axes.vlines(x, [arm.median for arm in arms], bests, color=palette.colour(label), alpha=0.4)
             joined = "o-" if len(set(x)) == len(x) and x == sorted(x) else "o"
             axes.plot(x, bests, joined, markersize=4, linewidth=1, color=palette.colour(label))

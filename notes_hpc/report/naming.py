@@ -1,9 +1,11 @@
 """Short labels that tell tables of settings apart."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from notes_hpc.results.labels import as_toml, split_nested
 from notes_hpc.results.summary import short_name
 
 type Labels = dict[str, Any]
@@ -11,10 +13,28 @@ type Labels = dict[str, Any]
 _DERIVED = ("_resolved", "digest", "revision")
 _ALWAYS_TELLING = "decoder.model"  # a named decoder is never the unspoken one beside those trained here
 _MAX_KEYS_SPELT_OUT = 2
+_MAX_LABEL_VALUE_CHARACTERS = 40
+_MAX_VALUE_CHARACTERS = 300
+
+
+def readable(tables: Sequence[Labels]) -> tuple[list[Labels], list[str]]:
+    """Nested settings give way to the parts that differ, or to numbers, which the lines explain."""
+    split, lines = split_nested(tables), []
+    for key in dict.fromkeys(key for table in split for key in table):
+        nested = [table for table in split if isinstance(table.get(key), list | dict)]
+        texts = list(dict.fromkeys(as_toml(table[key]) for table in nested))
+        if len(texts) > 1 and max(map(len, texts)) > _MAX_LABEL_VALUE_CHARACTERS:
+            marks = {text: f"#{number}" for number, text in enumerate(sorted(texts), start=1)}
+            lines += [f"{short_name(key)} {mark} = {text}" for text, mark in marks.items()]
+            for table in nested:
+                table[key] = marks[as_toml(table[key])]
+    return split, lines
 
 
 def describe(settings: Labels, keys: Iterable[str]) -> str:
     def plain(value: object) -> str:
+        if isinstance(value, list | dict):
+            return textwrap.shorten(as_toml(value), _MAX_VALUE_CHARACTERS, placeholder=" ...")
         return f"{value:.12g}" if isinstance(value, float) else str(value)
 
     return ", ".join(f"{short_name(key)}={plain(settings[key])}" for key in keys if key in settings)
@@ -60,5 +80,7 @@ class Naming:
 
     def unsaid(self) -> str:
         hidden = (".kind", ".method", "revision", "digest")
-        keys = [k for k, value in self.usual.items() if not k.endswith(hidden) and value not in ("", None)]
+        keys = [
+            k for k, value in self.usual.items() if not k.endswith(hidden) and value not in ("", None, [])
+        ]
         return describe(self.usual, keys)

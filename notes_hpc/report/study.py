@@ -14,7 +14,7 @@ from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import built_in
-from notes_hpc.report.naming import Labels, Naming, describe, telling_keys
+from notes_hpc.report.naming import Labels, Naming, describe, readable, telling_keys
 from notes_hpc.results import record
 from notes_hpc.results.reader import Attributes, read_runs
 from notes_hpc.results.store import Store
@@ -50,7 +50,7 @@ class Arm:
 
     @cached_property
     def settings(self) -> Labels:
-        return {k: v for k, v in self.runs[0]["settings"].items() if not k.startswith("problem.")}
+        return {k: v for k, v in self.runs[0]["shown"].items() if not k.startswith("problem.")}
 
     @property
     def best(self) -> Labels:
@@ -81,6 +81,10 @@ class Condition:
     sign: int  # of a change in the objective that is an improvement
     arms: list[Arm] = field(default_factory=list)
     label: str = ""
+
+    @cached_property
+    def shown(self) -> Labels:
+        return {k: v for k, v in self.arms[0].runs[0]["shown"].items() if k.startswith("problem.")}
 
     @property
     def kind(self) -> str:
@@ -114,7 +118,13 @@ class Condition:
 class Study:
     def __init__(self, store: Store, only: Mapping[str, Any], run_ids: Collection[str] | None = None) -> None:
         self.store = store
-        self.runs = _select(list(read_runs(store, run_ids).values()), only)
+        runs = list(read_runs(store, run_ids).values())
+        alike = list(grouped(runs, lambda run: repr(run["settings"])).values())
+        tables, self.footnotes = readable([group[0]["settings"] for group in alike])
+        for group, table in zip(alike, tables, strict=True):
+            for run in group:
+                run["shown"] = table
+        self.runs = _select(runs, only)
         self.conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
         self.arms = [arm for condition in self.conditions for arm in condition.arms]
         self.kinds = grouped(self.conditions, lambda condition: condition.kind)
@@ -129,9 +139,9 @@ class Study:
 
     def _name(self) -> None:
         for kind, conditions in self.kinds.items():
-            keys = telling_keys([condition.settings for condition in conditions])
+            keys = telling_keys([condition.shown for condition in conditions])
             for condition in conditions:
-                parts = kind * (len(self.kinds) > 1 or not keys), describe(condition.settings, keys)
+                parts = kind * (len(self.kinds) > 1 or not keys), describe(condition.shown, keys)
                 condition.label = ": ".join(filter(None, parts))
         for (_, method), arms in grouped(self.arms, lambda arm: (arm.condition.kind, arm.method)).items():
             naming = Naming(arm.settings for arm in arms)
@@ -141,18 +151,18 @@ class Study:
     def arrays(self, run: Attributes, *names: str) -> NamedArrays:
         """Those of the named arrays that a finished run has."""
         path = self.store.path("runs", run["row"]["run"])
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path) as archive:  # reading its row has shown that it opens
             members = archive.namelist()
         return record.read_arrays(path, [name for name in names if f"{name}/zarr.json" in members])
 
 
 def _select(runs: list[Attributes], only: Mapping[str, Any]) -> list[Attributes]:
-    known = {key for run in runs for key in run["settings"]}
+    known = {key for run in runs for key in run["shown"] | run["settings"]}
     for key, wanted in only.items():
         if key not in known:
             raise unknown("setting", key, known or ["nothing, since the store has no runs"])
         choices = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
-        runs = [run for run in runs if run["settings"].get(key) in choices]
+        runs = [run for run in runs if (run["shown"] | run["settings"]).get(key) in choices]
         if not runs:
             raise InputError(f"--only leaves no run with {key} = {wanted!r}")
     return runs

@@ -124,7 +124,7 @@ def _rescoring_columns(arm: Arm, one: Rescoring) -> Row:
 
 def shared_settings(arms: list[Arm]) -> dict[str, str]:
     """What labels leave unsaid: under "" for the problem, and under its name for each method."""
-    problems = [arm.condition.settings for arm in arms]
+    problems = [arm.condition.shown for arm in arms]
     same = {k: value for k, value in problems[0].items() if all(one.get(k) == value for one in problems)}
     methods = grouped(arms, lambda arm: arm.method)
     by_method = {method: Naming(arm.settings for arm in alike).unsaid() for method, alike in methods.items()}
@@ -133,14 +133,13 @@ def shared_settings(arms: list[Arm]) -> dict[str, str]:
 
 def failure_rows(study: Study) -> list[Row]:
     failed = [run for run in study.runs if run["row"]["status"] == "failed"]
-    keys = telling_keys(list({repr(run["settings"]): run["settings"] for run in study.runs}.values()))
+    keys = telling_keys(list({repr(run["shown"]): run["shown"] for run in study.runs}.values()))
     return [
         {
             "reason": reason,
             "count": len(runs),
             "runs": [
-                run["row"] | {"settings": describe(run["settings"], keys)}
-                for run in runs[:_FAILED_RUNS_LISTED]
+                run["row"] | {"settings": describe(run["shown"], keys)} for run in runs[:_FAILED_RUNS_LISTED]
             ],
             "traceback": "".join(runs[0].get("traceback", [])),
         }

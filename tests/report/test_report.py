@@ -15,7 +15,7 @@ from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems import kinds
 from notes_hpc.report import charts, convergence, page, payback, rescoring, tables
 from notes_hpc.report.models import read_models
-from notes_hpc.report.naming import Naming
+from notes_hpc.report.naming import Naming, readable
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
@@ -151,6 +151,14 @@ def test_labels_name_only_what_an_ablation_changes():
     labels = ["", "training.seed=1", "dataset.recipe=random", "sigma0=3", "decoder.model=mine"]
     assert [naming.label(one) for one in settings] == labels
     assert naming.unsaid().startswith("sigma0=1, dataset.recipe=paper, training.seed=0, training.steps=9")
+
+
+def test_nested_settings_are_labelled_by_their_parts_or_by_number():
+    many = list(range(20))
+    settings = [{"loads": [{"at": 1, "force": force}], "steps": many[force:]} for force in (1, 2)]
+    shown, lines = readable(settings)
+    assert list(map(Naming(shown).label, shown)) == ["loads.0.force=1, steps=#1", "loads.0.force=2, steps=#2"]
+    assert lines == [f"steps #1 = {many[1:]}", f"steps #2 = {many[2:]}"]
 
 
 @given(st.lists(st.dictionaries(st.sampled_from(["a", "b", "c", "d", "a_resolved"]), st.integers(0, 2))))
