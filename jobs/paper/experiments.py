@@ -7,7 +7,8 @@ from typing import Any
 
 JOBS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
-_REDUCED_SEEDS = {"conditions": 5, "grating": 20, "beam": 5, "transfer-beam": 3}
+# By a job's name, or else by what it runs on.
+_REDUCED_SEEDS = {"conditions": 3, "grating": 10, "beam": 3, "one-condition": 20, "topopt-beam": 5}
 _REDUCED_STAGES = {
     "metagrating": {"dataset.batches": 24, "training.steps": 40_000},
     "mbb": {

@@ -43,10 +43,9 @@ def shares(study: Study, arm: Arm) -> Row:
 
 
 def speed(study: Study, arm: Arm) -> Row:
-    target = min(other.median for other in arm.condition.arms)
     traces = read_traces(study, [arm])[arm]
-    solves = [one.solves[one.best >= target].min(initial=np.inf) for one in traces]
-    return {"solves until half reach the least median": sorted(solves)[(len(solves) - 1) // 2]}
+    solves = [one.solves[one.best >= one.best[-1] - 0.01].min() for one in traces]
+    return {"median solves to within 1 of its end": np.median(solves)}
 
 
 def gradients(study: Study, arm: Arm) -> Row:

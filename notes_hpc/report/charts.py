@@ -80,8 +80,9 @@ def measures(study: Study) -> Iterator[Plate]:
         every = [arm for condition in conditions for arm in condition.arms]
         if not (names := other_measures(every)[:_MAX_PANELS]):
             continue
+        every = [arm for arm in every if any(name in arm.best for name in names)]
         arms, palette = spread(every, _MAX_ROWS), Palette(names)
-        figure = Figure(figsize=(WIDTH_INCHES, 0.6 + len(arms) * 0.42), layout="constrained")
+        figure = Figure(figsize=(WIDTH_INCHES, 0.8 + len(arms) * 0.5), layout="constrained")
         axes = figure.subplots()
         for place, name in enumerate(names):
             rows = np.repeat(np.arange(len(arms)), [len(arm.runs) for arm in arms])

@@ -12,6 +12,7 @@ from scipy.special import expit
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.errors import InputError
+from notes_hpc.job.dataset_table import recipe_part
 from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.report.canvas import WIDTH_INCHES, Plate, columns_for, logarithmic, wrap
 from notes_hpc.report.models import StoredModel
@@ -75,13 +76,14 @@ def decoders(study: Study, models: list[StoredModel]) -> Iterator[Plate]:
         variance.stairs(shares, numbers, fill=True, color="#0072b2", label="each")
         variance.plot(numbers[1:] - 0.5, shares.cumsum(), color="#d55e00", label="cumulative")
         variance.set(title="Explained variance", xlabel="principal component", ylabel="%", ylim=(0, 100))
-        variance.legend(loc="center right")
+        variance.legend()
         spans = len(training.loss_curve)
         loss.plot((np.arange(spans) + 0.5) * training.settings["steps"] / spans, training.loss_curve)
         loss.set(title="Training loss", xlabel="step")
         loss.locator_params(axis="x", nbins=3)
         logarithmic(loss, loss.yaxis)
-        caption = f"{model.name}: the training set's latents, with the best run of each row as a cross."
+        crosses = " A cross is a row's best run." * bool(scatters[0].lines)
+        caption = f"{model.name}: the training set's latents.{crosses}"
         yield Plate(f"decoder-{number}", figure, caption)
         yield _reconstructions(f"reconstructions-{number}", model)
 
@@ -96,7 +98,7 @@ def _colourings(training: TrainingRecord) -> dict[str, Floats | None]:
     """The objective, and the condition by which the designs cluster most, where there are any."""
     colourings: dict[str, Floats | None] = {}
     if np.isfinite(training.objectives).any():
-        colourings["its own objective"] = training.objectives
+        colourings["objective"] = training.objectives
     varied = {name: values for name, values in training.conditions.items() if np.ptp(values) > 0}
     if varied:
         name = max(varied, key=lambda name: explained_share(training.latents, varied[name]))
@@ -120,11 +122,13 @@ def _latents(axes: Axes, study: Study, model: StoredModel, label: str, colours: 
 
 
 def _true_designs(model: StoredModel, rows: Integers) -> Singles | None:
-    """As the decoder was shown them, which takes the recipe, and so a problem of our own."""
-    if model.designs is not None and (problem := model.arms[0].condition.problem):
+    """Aligned as the decoder saw them, unless that would take a user's code."""
+    if model.designs is None:
+        return None
+    if problem := model.arms[0].condition.problem:
         with suppress(InputError):
-            return recipe_for(problem, model.decoder.record.recipe).align(model.designs[rows])
-    return None
+            return recipe_for(problem, recipe_part(model.decoder.record.recipe)).align(model.designs[rows])
+    return model.designs[rows]
 
 
 def _reconstructions(name: str, model: StoredModel) -> Plate:

@@ -23,6 +23,7 @@ from notes_hpc.settings import digest
 REVISION = 1  # raise it when the scores or their order change
 _TURN_SECONDS = 0.02
 _MAX_MEMORY_BYTES = 2e9
+_CANNOT_SOLVE_HERE = (InputError, RunError, ImportError)
 _LEAST_FRACTION = 1e-6  # keeps the logits of a solid or empty cell finite
 
 
@@ -99,8 +100,18 @@ def rescore(store: Store, models: list[StoredModel], budget_seconds: float) -> d
     return found
 
 
+def _is_affordable(problem: Problem) -> bool:
+    cost = problem.cost()
+    return cost.ranks == 1 and cost.memory_bytes <= _MAX_MEMORY_BYTES
+
+
 def _take_turns(rescorings: list[Rescoring], budget_seconds: float) -> None:
     # One grid at a time, with an equal share of what is left, since a solver and a basis are built for each.
+    rescorings = [one for one in rescorings if one.scored < one.total and _is_affordable(one.problem)]
+    if budget_seconds:  # compiling a solver would otherwise use up the time
+        for problem in {type(one.problem): one.problem for one in rescorings}.values():
+            with suppress(*_CANNOT_SOLVE_HERE):
+                problem.prepare()
     grids = sorted({one.problem.shape for one in rescorings}, key=math.prod)
     end = time.monotonic() + budget_seconds
     for place, shape in enumerate(grids):
@@ -109,9 +120,8 @@ def _take_turns(rescorings: list[Rescoring], budget_seconds: float) -> None:
         while queue:
             one = queue.popleft()
             cost = one.problem.cost()
-            affordable = cost.ranks == 1 and cost.memory_bytes <= _MAX_MEMORY_BYTES
-            if affordable and one.scored < one.total and time.monotonic() + cost.seconds < grid_end:
-                with suppress(InputError, RunError, ImportError):  # this machine cannot solve it
+            if one.scored < one.total and time.monotonic() + cost.seconds < grid_end:
+                with suppress(*_CANNOT_SOLVE_HERE):
                     # Turns start short, so that every condition has some before the time is spent.
                     one.advance(min(one.scored + 8, math.ceil(_TURN_SECONDS / cost.seconds)))
                     queue.append(one)

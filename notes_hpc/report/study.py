@@ -128,13 +128,11 @@ class Study:
         self.conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
         self.arms = [arm for condition in self.conditions for arm in condition.arms]
         self.kinds = grouped(self.conditions, lambda condition: condition.kind)
-        # Every kind gets its share of the pictures, however few its conditions.
-        share = max(1, MAX_PICTURED // max(1, len(self.kinds)))
-        self.pictured = (
-            self.conditions
-            if len(self.conditions) <= MAX_PICTURED
-            else [condition for alike in self.kinds.values() for condition in spread(alike, share)]
-        )
+        # Every kind gets an equal share of the pictures, and passes on what it cannot use.
+        sizes = [len(alike) for alike in self.kinds.values()]
+        fitting = (n for n in range(MAX_PICTURED + 1) if sum(min(n, size) for size in sizes) <= MAX_PICTURED)
+        share = max(1, *fitting)
+        self.pictured = [condition for alike in self.kinds.values() for condition in spread(alike, share)]
         self._name()
 
     def _name(self) -> None:
