@@ -7,8 +7,8 @@ from typing import Any
 
 JOBS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
-# By a job's name, or else by what it runs on.
-_REDUCED_SEEDS = {"conditions": 3, "grating": 10, "beam": 3, "one-condition": 20, "topopt-beam": 5}
+_REDUCED_SEEDS = {"conditions": 3, "grating": 10, "beam": 3}
+_REDUCED_SEEDS_BY_JOB = {"one-condition": 20, "topopt-beam": 5, "transfer-beam": 2, "random-beam": 2}
 _REDUCED_STAGES = {
     "metagrating": {"dataset.batches": 24, "training.steps": 40_000},
     "mbb": {
@@ -25,7 +25,7 @@ def reductions(name: str) -> dict[str, Any]:
     job = tomllib.loads(JOBS[name].read_text())
     kind, sweep = job["problem"]["kind"], job["sweep"]
     scale = "beam" if kind == "mbb" else "grating" if "angle_deg" in job["problem"] else "conditions"
-    seeds = min(sweep["seed"]["count"], _REDUCED_SEEDS.get(name, _REDUCED_SEEDS[scale]))
+    seeds = min(sweep["seed"]["count"], _REDUCED_SEEDS_BY_JOB.get(name, _REDUCED_SEEDS[scale]))
     return {"sweep.seed.count": seeds, **_REDUCED_STAGES[kind]}
 
 

@@ -9,12 +9,13 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.dataset import resampled
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Arm, Condition, is_number
 from notes_hpc.results.store import Store
@@ -73,12 +74,7 @@ _on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=
 
 
 def as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
-    fractions = designs.astype(np.float64)
-    if designs.shape[1:] != shape:
-        zoom = np.divide(shape, designs.shape[1:])
-        fractions = np.array(
-            [ndimage.zoom(one, zoom, order=1, mode="nearest", grid_mode=True) for one in fractions]
-        )
+    fractions = resampled(designs, shape).astype(np.float64)
     return np.asarray(special.logit(fractions.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)))
 
 

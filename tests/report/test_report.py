@@ -134,7 +134,7 @@ def test_a_shipped_decoder_has_costs_and_pays_back(real_job, real_store, out):
     assert {model.name for model in models} == {"shipped:metagrating", "shipped:mbb"}
     assert all(model.upfront_seconds for model in models), "decoders/shipped/costs.toml lacks a digest"
     rows = tables.worth_rows(study, models, {})
-    assert len(rows) == 3
+    assert {arm.method for arm in rows} == {"notes", "notes-plus"}
     assert all(row["payback_runs"] > 0 for row in rows.values())
 
 

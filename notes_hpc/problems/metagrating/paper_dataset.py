@@ -93,6 +93,7 @@ class _UncountedSolves:
     """Runs one start of an optimiser outside a search, and keeps the design that it ends at."""
 
     budget = remaining = 10**6
+    least_loss = np.inf  # no earlier start to beat
 
     def __init__(self, problem: Metagrating) -> None:
         self.problem = problem
