@@ -77,6 +77,7 @@ def decoder(study: Study, arm: Arm) -> Row:
     record = models[0].decoder.record
     facts = {
         "designs": len(record.latents),
+        "their best": arm.condition.sign * np.max(arm.condition.sign * record.objectives),
         "their median": np.median(record.objectives),
         "% variance": 100 * record.explained_variance.sum(),
         "validation MSE": record.validation_mse,

@@ -45,7 +45,8 @@ def other_measures(arms: list[Arm]) -> list[str]:
         for name in names
         for arm in arms
     )
-    return names if any(departs.any() for departs in departures) else []
+    has_cases = any(name.endswith(_CASE_SUFFIXES) for name in names)
+    return names if has_cases or any(departs.all() for departs in departures) else []
 
 
 def metric_columns(arm: Arm) -> Row:

@@ -38,7 +38,7 @@ def test_every_job_plans_and_they_share_the_papers_two_datasets(experiments, red
         for recipe in ("paper", "random")
     }
     assert len({model.dataset.key for model in by_recipe["paper"]}) == 2
-    assert len(by_recipe["paper"]) == 5  # a beam, and gratings with three seeds and with no binarisation
+    assert len(by_recipe["paper"]) == 4  # a beam, and gratings with two seeds and with no binarisation
     assert len(by_recipe["random"]) == 2
     assert {model.training for model in by_recipe["random"]} < {
         model.training for model in by_recipe["paper"]
