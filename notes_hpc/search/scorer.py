@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -54,6 +54,7 @@ class LocalScorer:
         """Ranks that share a solve each decode their own rows, in rank order."""
         self._problem, self._grid, self._communicator = problem, decoder, communicator
         self._ranks = communicator.size if communicator else 1
+        self._space = cache(problem.space)
         self._problem.prepare()
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
@@ -105,7 +106,7 @@ class LocalScorer:
     def _designs(self, vectors: Vectors, space: str) -> Iterator[Floats]:
         doubles = np.asarray(vectors, np.float64)
         if space not in (*LATENT_SPACES, "pixels"):
-            yield self._problem.space(space).designs(doubles)
+            yield self._space(space).designs(doubles)
             return
         for batch in self._split(doubles, _CELLS_DECODED_AT_ONCE):
             for logits in self._split(self._own_logits(batch, space), _CELLS_SOLVED_AT_ONCE):
@@ -142,7 +143,7 @@ class LocalScorer:
             if space in ("latent", "pixels"):
                 objective, gradient = self._through_logits(vector, space)
             else:
-                objective, gradient = self._problem.space(space).with_gradient(vector.astype(np.float64))
+                objective, gradient = self._space(space).with_gradient(vector.astype(np.float64))
             if math.isfinite(objective) and np.isfinite(gradient).all():
                 return objective, gradient
         return math.nan, np.zeros(len(vector))
