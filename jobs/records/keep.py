@@ -1,4 +1,4 @@
-"""Copy the best design of each case to designs/, from stores of gratings-best.toml and beams-best.toml.
+"""Copy the best design of each case to designs/, from the stores of the long runs.
 
 python jobs/records/keep.py out/gratings-best out/beams-best
 """

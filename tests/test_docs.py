@@ -1,0 +1,100 @@
+"""The manual's commands and examples. Those on the quick start run, shortened; long ones are planned."""
+
+import re
+import shlex
+import shutil
+import tomllib
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+from scipy.io import savemat
+
+from notes_hpc import open_results
+from notes_hpc.cli import app
+from notes_hpc.job.file import load_job
+from notes_hpc.job.plan import plan_runs
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+GRATING = '[problem]\nkind = "metagrating"\nwavelength_nm = 900\nangle_deg = 60\nmaterial = 3.6\n'
+
+
+def blocks(language):
+    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
+    return [
+        pytest.param(block, id=path.name) for path, text in PAGES.items() for block in pattern.findall(text)
+    ]
+
+
+def commands():
+    """Those in code blocks, and in backticks, which may wrap."""
+    lines = (
+        re.findall(r"`notes-hpc ([^`]+)`|(?<!`)notes-hpc (\w+ [^&#`\n]+)", text) for text in PAGES.values()
+    )
+    words = (
+        shlex.split(a or b) for found in lines for a, b in found if re.search(r"^\w+ (jobs|out)/", a or b)
+    )
+    return list(dict.fromkeys(map(tuple, words)))
+
+
+def call(*words):
+    expanded = [
+        str(path) for word in words for path in (sorted(Path().glob(word)) if "*" in word else [word])
+    ]
+    assert not app(expanded, standalone_mode=False)
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    shutil.copytree(ROOT / "jobs", folder / "jobs")
+    (folder / "notes_hpc").symlink_to(ROOT / "notes_hpc")
+    quickstart = folder / "jobs/quickstart.toml"
+    text = quickstart.read_text().replace("solves = 2000", "solves = 40")
+    quickstart.write_text(text.replace("[900, 1000]", "[900]").replace("[50, 60, 70]", "[50, 60]"))
+    with chdir(folder):
+        call("run", "jobs/quickstart.toml", "--executor", "serial")
+        results = open_results("out/quickstart")
+        savemat("mine.mat", {"pattern": results.design(results.table()["run"][0])})
+        yield folder
+
+
+def test_the_quick_start_and_what_follows_it(clone):
+    for words in commands():
+        if any("quickstart" in word for word in words):
+            call(*(word.replace("ray", "serial") for word in words))  # test_ray.py starts Ray
+    made = {path.name for path in (clone / "out/quickstart").iterdir()}
+    assert made >= {"best.png", "report", "export", "results.zarr"}
+
+
+def test_every_other_command_on_a_ready_job_is_planned(clone, capsys):
+    on_jobs = [words for words in commands() if words[0] in ("run", "train", "dataset")]
+    assert len(on_jobs) > 10
+    for _, *arguments in on_jobs:
+        call("run", *arguments, "--dry-run")
+        assert "CPU" in capsys.readouterr().out, arguments
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_runs(clone, code):
+    names = {}
+    exec(code.replace("3072", "48").replace("1024", "16"), names)
+    assert len(names) > 2
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_a_job_or_a_part_of_one_is_valid(clone, text):
+    job = clone / "jobs/example.toml"
+    job.write_text(text if "problem" in tomllib.loads(text) else GRATING + text)
+    assert plan_runs(load_job(job))
+
+
+def test_every_link_leads_somewhere():
+    for page, text in PAGES.items():
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = (page.parent / name).resolve() if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+            assert not anchor or anchor in anchors, f"{page.name}: {name}#{anchor}"
