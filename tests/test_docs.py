@@ -7,6 +7,7 @@ import tomllib
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import ROOT
 from scipy.io import savemat
@@ -56,7 +57,12 @@ def clone(tmp_path_factory):
     with chdir(folder):
         call("run", "jobs/quickstart.toml", "--executor", "serial")
         results = open_results("out/quickstart")
-        savemat("mine.mat", {"pattern": results.design(results.table()["run"][0])})
+        design = results.design(results.table()["run"][0])
+        savemat("mine.mat", {"pattern": design})
+        np.savez("metanet.npz", pattern=[2 * design - 1], efficiency=[0.95], wavelength=[900], angle=[50])
+        Path("more-designs").mkdir()
+        shutil.copy("metanet.npz", "more-designs")
+        Path("out/last-month").symlink_to("quickstart")
         yield folder
 
 
@@ -85,7 +91,7 @@ def test_a_python_example_runs(clone, code):
 
 @pytest.mark.parametrize("text", blocks("toml"))
 def test_a_job_or_a_part_of_one_is_valid(clone, text):
-    job = clone / "jobs/example.toml"
+    job = clone / "example.toml"
     job.write_text(text if "problem" in tomllib.loads(text) else GRATING + text)
     assert plan_runs(load_job(job))
 

@@ -101,7 +101,8 @@ def _write_arrays(
     solves: int,
 ) -> None:
     axes = ["z", "y", "x"][-len(shape) :] if len(shape) <= 3 else [f"axis_{n}" for n in range(len(shape))]
-    for name, row_shape, dimensions in (("design", shape, axes), ("objectives", (solves,), ["solve"])):
+    histories = [(name, (solves,), ["solve"]) for name in ("objectives", "best_so_far")]
+    for name, row_shape, dimensions in (("design", shape, axes), *histories):
         rows = min(len(run_ids), max(1, _VALUES_PER_CHUNK // math.prod(row_shape)))
         array = group.create_array(
             name,

@@ -18,7 +18,7 @@ type Attributes = dict[str, Any]
 
 _COLUMNS = ["run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"]
 _LAST_COLUMNS = ["stop_reason", "error"]
-RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives"}
+RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives", "best_so_far"}
 _FACTS = {"row", "settings", "case", "cost_class", "maximise", "shape"}
 # A run moves from checkpoints to one of the others, so reading in this order never misses it.
 _SHELVES: tuple[Shelf, ...] = ("checkpoints", "failures", "runs")

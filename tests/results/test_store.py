@@ -28,7 +28,7 @@ def test_a_grating_run_stores_a_binary_design_that_meent_confirms(real_store):
         assert (
             problem.evaluate(design[None])[0]
             == row["objective"]
-            == results.history(row["run"])["objectives"].max()
+            == results.history(row["run"])["best_so_far"][-1]
         )
         assert row["efficiency_meent"] == pytest.approx(row["objective"], abs=1e-9)
         assert row["verified"]
@@ -46,7 +46,7 @@ def test_plain_zarr_opens_a_run_and_plain_xarray_the_sweep(real_store):
         with zarr.storage.ZipStore(real_store / "runs" / f"{run_id}.zarr.zip") as store:
             group = zarr.open_group(store, mode="r")
             np.testing.assert_array_equal(one["design"], group["design"][:])
-            assert one["objective"] == group.attrs["row"]["objective"] == one["objectives"].max()
+            assert one["objective"] == group.attrs["row"]["objective"] == one["best_so_far"].max()
         assert one["problem.angle_deg"] == results.settings(run_id)["problem.angle_deg"]
 
 

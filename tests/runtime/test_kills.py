@@ -72,6 +72,7 @@ def test_a_dead_ray_workers_task_is_retried(sweep, out, grain):
     moments, killed = random.Random(1), set()
     while len(killed) < 4:
         [worker] = wait_until(lambda: set(lines_of(log)) - killed)
+        await_solves(log, POPULATION + 1)  # deaths with no checkpoint between are blamed on the run
         time.sleep(moments.uniform(0, 0.1))
         os.kill(int(worker), signal.SIGKILL)
         killed.add(worker)
