@@ -92,17 +92,15 @@ side: Any = intrinsic(_side)
 def _multiply_tiles(
     out: _Matrix, i: Any, js: list[Any], a: _Matrix, b: _Matrix, depth: Any, add: Any
 ) -> None:
+    """As many rows of each tile as fit in registers: all of them, or half where registers are narrow."""
     builder = out.builder
-    sums = [[cgutils.alloca_once_value(builder, _ROW(None)) for _ in range(_WIDTH)] for _ in js]
-    for first in range(0, _WIDTH, LANES):  # narrower registers hold half a tile at a time
-        with cgutils.for_range(builder, depth) as loop:
-            rows = [b.load(loop.index, j) for j in js]
-            for lane in range(first, first + LANES):
-                factor = a.load_splat(loop.index, i, lane)
-                for tile, row in zip(sums, rows, strict=True):
-                    builder.store(
-                        fused_multiply_add(builder, factor, row, builder.load(tile[lane])), tile[lane]
-                    )
+    sums = [[cgutils.alloca_once_value(builder, _ROW(None)) for _ in range(LANES)] for _ in js]
+    with cgutils.for_range(builder, depth) as loop:
+        rows = [b.load(loop.index, j) for j in js]
+        for lane in range(LANES):
+            factor = a.load_splat(loop.index, i, lane)
+            for tile, row in zip(sums, rows, strict=True):
+                builder.store(fused_multiply_add(builder, factor, row, builder.load(tile[lane])), tile[lane])
     for j, tile in zip(js, sums, strict=True):
         rows = [builder.load(total) for total in tile]
         if a.parts == 2:
@@ -110,7 +108,7 @@ def _multiply_tiles(
             rows = [builder.fadd(re, _times_i(builder, im)) for re, im in pairs]
         with builder.if_else(add) as (adding, setting):
             with adding:
-                out.store_tile(i, j, list(map(builder.fadd, out.load_tile(i, j), rows)))
+                out.store_tile(i, j, [builder.fadd(out.load(i, j, n), row) for n, row in enumerate(rows)])
             with setting:
                 out.store_tile(i, j, rows)
 
@@ -122,8 +120,12 @@ def multiply(
     """Set a row of tiles of `out` to that of a[:depth].T @ b[:depth], or add to it. `b` has `out`'s type."""
     one, two = stop.type(b.side), stop.type(2 * b.side)
     if LANES < _WIDTH:
-        with cgutils.for_range_slice(builder, start, stop, one) as (j, _):
-            _multiply_tiles(out, i, [j], a, b, depth, add)
+        halves = i, builder.add(i, i.type(a.side)), i.type(a.side // 2)
+        with (
+            cgutils.for_range_slice(builder, *halves) as (half, _),
+            cgutils.for_range_slice(builder, start, stop, one) as (j, _),
+        ):
+            _multiply_tiles(out, half, [j], a, b, depth, add)
         return
     # Wide registers hold two tiles, where one alone would wait on loads.
     last = builder.sub(stop, one)
