@@ -49,7 +49,7 @@ def read_designs(
     """
     path = Path(path)
     try:
-        found = _load(path, shape, solid)
+        found = _load(path, shape, layout, solid)
         name, designs = _choose(found, shape, variable, layout, any_size=any_size)
     except (OSError, InputError) as error:
         raise InputError(f"design file {path}: {getattr(error, 'strerror', error)}") from None
@@ -61,14 +61,14 @@ def read_designs(
     return DesignFile(designs, columns, name)
 
 
-def _load(path: Path, shape: tuple[int, ...], solid: Shade | None) -> Variables:
+def _load(path: Path, shape: tuple[int, ...], layout: Layout | None, solid: Shade | None) -> Variables:
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError("it is not a file" if path.exists() else "there is no such file")
     if suffix in variables.SUFFIXES:
         return variables.read_variables(path)
     if suffix in sheet.SUFFIXES:
-        return sheet.read_sheet(path, shape[0])
+        return sheet.read_sheet(path, shape[0], layout)
     if suffix != ".png":
         raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}")
     fills = read_picture(path, solid)

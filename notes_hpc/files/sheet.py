@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
+from notes_hpc.files.layout import Layout
 from notes_hpc.files.limits import MAX_TEXT_MIB, check_values
 from notes_hpc.files.text import read_lines, split_cells
 from notes_hpc.files.variables import Variables
@@ -22,12 +23,13 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|true|false", re.IG
 _MISSING = r"[+-]?(nan|inf(inity)?)|#?n/?[av]|#[\w/]+[!?]"
 _VALUE = re.compile(f"{_NUMBER.pattern}|{_MISSING}", re.IGNORECASE)
 _COMMENT = re.compile(rf"\s*(?!({_MISSING})(\W|$))[#%]", re.IGNORECASE)
+_MAY_BE_CELL = "and may be a missing cell: fill it or remove it"
 _TRUTH = {"true": "1", "false": "0"}
 
 type Rows = dict[int, list[str]]  # by line number
 
 
-def read_sheet(path: Path, cells_expected: int) -> Variables:
+def read_sheet(path: Path, cells_expected: int, layout: Layout | None) -> Variables:
     """One unnamed array or, under a header, one for each name. Numbered names, as in c0, c1, share one."""
     lines = read_lines(path, MAX_TEXT_MIB)
     rows = _rows(lines)
@@ -36,20 +38,33 @@ def read_sheet(path: Path, cells_expected: int) -> Variables:
         raise InputError("it has no rows of numbers")
     body = {line: cells for line, cells in rows.items() if line >= start}
     above = [cells for line, cells in rows.items() if line < start]
-    width = max(map(len, body.values()))
+    width, padded_width = max(map(_filled_width, body.values())), max(map(len, body.values()))
+    headers = (cells for cells in above[-2:] if width <= _filled_width(cells) <= padded_width)
+    header = next(headers, [])  # units may follow it
+    width = max(width, _filled_width(header))
     check_values(width * len(body))
-    if width == 1 and len(body) != cells_expected:
-        _check_unbroken(list(body), lines)
-    header = next((cells for cells in above[-2:] if len(cells) == width), [""] * width)  # units may follow it
-    if len(body) > 1 and _is_numbered_header(body[start]):
-        header = ["" if cell else "index" for cell in body.pop(start)] + [""] * width
+    if len(body) > 1 and _is_numbered_header(first := body[start][: _filled_width(body[start])]):
+        header = ["" if cell else "index" for cell in first]
+        del body[start]
 
-    grid = np.array([cells + [""] * (width - len(cells)) for cells in body.values()], dtype=object)
+    header += [""] * width
+    grid = np.array([cells[:width] + [""] * (width - len(cells)) for cells in body.values()], dtype=object)
     columns = defaultdict(list)
     for place, cells in enumerate(grid.T):
+        name = re.sub(r"[\W_]*\d+\W*$", "", header[place])
         is_label = not header[place] and place == 0 and width > 1 and (any(header) or _counts_up(cells))
-        if not is_label and header[place] != "index" and _is_filled(cells, place, grid):
-            columns[re.sub(r"[\W_]*\d+\W*$", "", header[place])].append(_numbers(cells, list(body), place))
+        is_numbered = name != header[place]
+        is_wanted = _is_filled(cells, place, grid) if any(cells) or not name else is_numbered
+        if is_wanted and not is_label and header[place] != "index":
+            columns[name].append(_numbers(cells, list(body), place))
+
+    # Empty margins and lines are only ignored where the job's own number of cells shows that none is missing.
+    widest = max(map(len, columns.values()), default=0)
+    if cells_expected not in (widest, len(body)) or (layout == "columns" and len(body) != cells_expected):
+        _check_unbroken(list(body), lines)
+    is_in_columns = widest == 1 or (len(body) == cells_expected != padded_width and layout != "rows")
+    if not (any(header) or widest == cells_expected or is_in_columns):
+        _check_no_margins(body, width)
     return Variables({name: np.column_stack(values) for name, values in columns.items()}, [])
 
 
@@ -65,20 +80,28 @@ def _rows(lines: list[str]) -> Rows:
     if delimiter == " " and any("," in line and _is_data(split_cells(line, ",")) for line in kept.values()):
         delimiter = " " if _has_decimal_commas(list(kept.values())) else ","
     rows = {number: split_cells(line, delimiter) for number, line in kept.items()}
-    for cells in rows.values():
-        while cells and not cells[-1]:
-            cells.pop()
-    return {number: cells for number, cells in rows.items() if cells}
+    return {number: cells for number, cells in rows.items() if any(cells)}
+
+
+def _filled_width(cells: list[str]) -> int:
+    return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
 
 
 def _check_unbroken(numbers: list[int], lines: list[str]) -> None:
-    """In one column, a blank line among the values may be a cell that is missing."""
+    """A blank line among the values may be a cell that is missing, as may empty cells just outside them."""
     kept = set(numbers)
     blank = [n for n in range(numbers[0], numbers[-1]) if n not in kept and not _COMMENT.match(lines[n - 1])]
-    blank += [1] * (lines[0] == '""')  # how a CSV writer marks an empty cell that is alone in its row
-    is_double_spaced = len(blank) == len(numbers) - 1 > 1
-    if blank and not is_double_spaced:
-        raise InputError(f"line {blank[0]} is empty, in a column of cells: fill it or remove it")
+    if len(blank) == len(numbers) - 1 > 1:  # double-spaced
+        blank = []
+    outside = (n for n in (numbers[0] - 1, numbers[-1] + 1) if 1 <= n <= len(lines))
+    if blank := blank + [n for n in outside if re.fullmatch(r'[\t,;"]+', lines[n - 1])]:
+        raise InputError(f"line {blank[0]} is empty, {_MAY_BE_CELL}")
+
+
+def _check_no_margins(body: Rows, width: int) -> None:
+    for line, cells in body.items():
+        if not cells[0] or len(cells) > width:
+            raise InputError(f"column {width + 1 if cells[0] else 1} of line {line} is empty, {_MAY_BE_CELL}")
 
 
 def _has_decimal_commas(lines: list[str]) -> bool:

@@ -94,6 +94,10 @@ NAMES = [f"c{cell}" for cell in range(CELLS)]
         (pd.Series(ROWS[0]).to_csv(), ROWS[:1]),
         (pd.DataFrame({"x_nm": 5.0 * np.arange(CELLS), "fill": ROWS[0]}).to_csv(index=False), ROWS[:1]),
         (pd.DataFrame(ROWS, columns=NAMES).assign(name="a", efficiency=0.9).to_csv(), ROWS),
+        (pd.DataFrame(ROWS, columns=NAMES).assign(efficiency=0.9, note="").to_csv(index=False), ROWS),
+        (lines(ROWS[:2].T).replace("\n", ",\n"), ROWS[:2]),
+        (lines(ROWS[:1, :9].T).replace("\n", ",\n"), ROWS[:1, :9]),
+        ("".join(f",{line}\n" for line in lines(ROWS).split()), ROWS),
     ],
 )
 def test_text_gives_the_clean_files_designs(tmp_path, text, expected):
@@ -119,6 +123,22 @@ def test_broken_text_is_refused_with_its_place(tmp_path, text, cause):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_designs(tmp_path / "a.csv", (CELLS,), any_size=True)
+
+
+@pytest.mark.parametrize("place", [0, 7, -1])
+@pytest.mark.parametrize("count", [1, 3, CELLS])
+@pytest.mark.parametrize("cells", [CELLS, 40])
+@pytest.mark.parametrize("names", [False, True])
+def test_a_cell_that_every_design_lacks_never_gives_shorter_designs(tmp_path, place, count, cells, names):
+    designs = np.random.default_rng(0).integers(0, 2, (count, cells)).astype(float)
+    designs[:, place] = np.nan
+    in_rows = pd.DataFrame(designs).add_prefix("c")
+    for layout, table in ("rows", in_rows), ("columns", in_rows.T.add_prefix("design")):
+        table.to_csv(tmp_path / "a.csv", index=False, header=names)
+        with pytest.raises(InputError, match="is empty"):
+            read_designs(
+                tmp_path / "a.csv", (CELLS,), layout=layout if count == CELLS else None, any_size=True
+            )
 
 
 @pytest.mark.parametrize(
