@@ -63,5 +63,5 @@ def looks_like_one_picture(rows: Floats) -> bool:
         return False
     rows = rows[:4096]
     across, along = (np.abs(np.diff(rows, axis=axis)).mean() for axis in (0, 1))
-    unrelated = 2 * np.abs(rows - rows.mean()).mean()
+    unrelated = np.abs(rows - rows.mean()).mean()
     return bool(0 < across < min(2 * along, unrelated / 2))

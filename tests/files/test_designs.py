@@ -159,6 +159,12 @@ def test_doubtful_arrays_are_refused(tmp_path, array, shape, cause):
         read_designs(saved(tmp_path, array), shape)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_random_designs_are_not_taken_for_one_device(tmp_path, seed):
+    designs = np.random.default_rng(seed).integers(0, 2, (40, CELLS))
+    assert np.array_equal(read_designs(saved(tmp_path, designs), (CELLS,)).designs, designs)
+
+
 def test_one_score_marks_one_device_unless_the_layout_is_given(tmp_path):
     save_mat_73(tmp_path / "a.mat", {"pattern": ROWS, "efficiency": 0.8, "period": [1270, 550]})
     with pytest.raises(InputError, match="two directions, since the file gives one score"):
