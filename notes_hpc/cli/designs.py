@@ -12,7 +12,9 @@ from notes_hpc.errors import RunError
 
 def evaluate(
     job: Job,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help=".npy, .npz, .mat, CSV or PNG.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help=".npy, .npz, .mat, CSV, PNG or a folder.")
+    ],
     csv: Csv = False,
     overrides: Overrides = None,
     metrics: Annotated[

@@ -12,6 +12,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
+from notes_hpc.files.designs import EXPORT_TITLE
 from notes_hpc.files.picture import as_picture
 from notes_hpc.problems.exchange import Exchange, Exported, Sheet, exchange_for
 from notes_hpc.problems.kinds import built_in
@@ -142,4 +143,4 @@ def _as_sheet(sheet: Sheet) -> bytes:
         f"{heading}\n" + "".join(f"  {name}: {value}\n" for name, value in facts.items())
         for heading, facts in sheet.items()
     )
-    return "\n".join(parts).encode()
+    return b"\n".join([EXPORT_TITLE, *map(str.encode, parts)])

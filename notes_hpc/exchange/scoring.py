@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import RunError
-from notes_hpc.files.designs import read_designs
+from notes_hpc.files.designs import design_files, read_designs
 from notes_hpc.files.layout import Layout, dimensions
 from notes_hpc.files.picture import Shade
 from notes_hpc.job.file import Job, load_job
@@ -40,7 +40,8 @@ def evaluate(
     varied = telling_keys([labels for labels, _ in conditions])
     read: dict[object, Floats] = {}
     batches = []
-    for file in files:  # all are read before the first solve
+    paths = [one for path in map(Path, files) for one in (design_files(path) if path.is_dir() else [path])]
+    for file in paths:  # all are read before the first solve
         for labels, problem in conditions:
             exchange = exchange_for(problem)
             if (key := (file, problem.shape, exchange.regrids)) not in read:

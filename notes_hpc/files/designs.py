@@ -1,6 +1,7 @@
 """A user's designs, from .npy, .npz, .mat, CSV or PNG."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,9 @@ from notes_hpc.files.variables import Variables
 from notes_hpc.settings import unknown
 
 SUFFIXES = (*variables.SUFFIXES, *sheet.SUFFIXES, ".png")
+EXPORT_TITLE = b"Exported by notes-hpc\n"  # the first line of the sheet beside an exported design
 
+_EXPORT_SUFFIXES = (".npy", ".csv", ".png")  # the most exact first
 _ROUNDING = 1e-6
 _SCORE_NAME = re.compile(r"(effs?|efficienc(y|ies)|compliances?|objectives?|scores?|foms?)", re.IGNORECASE)
 
@@ -32,6 +35,23 @@ class DesignFile(NamedTuple):
     designs: Floats  # (count, *cells), in [0, 1]
     columns: dict[str, Floats]  # other variables, each (count,). A single value is repeated
     variable: str  # the one that held the designs, if it had a name
+
+
+def design_files(folder: Path) -> list[Path]:
+    """An exported design counts once, in however many formats it was written, and its sheet is left out."""
+    paths = {path for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES}
+    for export in list(filter(_is_export_sheet, paths)):
+        copies = [copy for copy in map(export.with_suffix, _EXPORT_SUFFIXES) if copy in paths]
+        paths -= {export, *copies[1:]}
+    if not paths:
+        raise InputError(f"the folder {folder} has no design in a file that ends in {', '.join(SUFFIXES)}")
+    return sorted(paths)
+
+
+def _is_export_sheet(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(EXPORT_TITLE)) == EXPORT_TITLE
+    return False
 
 
 def read_designs(
@@ -67,6 +87,8 @@ def _load(path: Path, shape: tuple[int, ...], layout: Layout | None, solid: Shad
         raise InputError("it is not a file" if path.exists() else "there is no such file")
     if suffix in variables.SUFFIXES:
         return variables.read_variables(path)
+    if _is_export_sheet(path):
+        raise InputError("it describes an export, and holds no design: name the whole folder instead")
     if suffix in sheet.SUFFIXES:
         return sheet.read_sheet(path, shape[0], layout)
     if suffix != ".png":

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from notes_hpc.errors import InputError
-from notes_hpc.files.designs import SUFFIXES, DesignFile, read_designs
+from notes_hpc.files.designs import DesignFile, design_files, read_designs
 from notes_hpc.job import earlier_runs
 from notes_hpc.job.dataset_table import ImportSettings
 from notes_hpc.job.file import Job
@@ -77,10 +77,7 @@ def _files_in(job: Job, name: str) -> list[Path]:
         return list(map(job.locate, frozen))
     if not (folder := job.find(name)).is_dir():
         return [job.locate(name)]
-    paths = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES)
-    if not paths:
-        raise InputError(f"the folder {folder} has no file that ends in {', '.join(SUFFIXES)}")
-    return [job.locate(f"{name}/{path.name}", path) for path in paths]
+    return [job.locate(f"{name}/{path.name}", path) for path in design_files(folder)]
 
 
 def _file_samples(

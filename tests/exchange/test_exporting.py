@@ -15,6 +15,8 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from notes_hpc import InputError, MBBBeam, Metagrating, evaluate, export, run
+from notes_hpc.job.file import load_job
+from notes_hpc.job.plan import plan_runs, recipes_of
 from notes_hpc.problems.exchange import exchange_for
 
 SEARCH = "[search]\nmethod = 'notes'\npopulation = 8\nsolves = 24\n"
@@ -52,6 +54,19 @@ def test_by_default_each_conditions_best_run_is_written(stores):
         for angle_deg, run_id in zip(best["problem.angle_deg"], best["run"], strict=True)
         for suffix in ("gds", "npy", "csv", "png", "txt")
     }
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_an_export_is_a_folder_of_designs_to_score_and_train_on(stores, out, name):
+    results = stores[name]
+    job, best = results.folder.with_suffix(".toml"), export(results.folder, out)
+    scores = evaluate(job, out)
+    assert scores["file"].nunique() == len(best)
+    assert set(best["objective"]) <= set(scores["objective"])
+    (out / "job.toml").write_text(re.sub(r"\[decoder]\n.*", "[dataset]\nfiles = '.'", JOBS[name]))
+    [model] = recipes_of(plan_runs(load_job(out / "job.toml")))
+    imported = model.dataset.series[0].task(0)().designs
+    assert np.array_equal(imported, np.float32([results.design(run_id) for run_id in best["run"]]))
 
 
 @pytest.mark.parametrize("name", JOBS)
