@@ -99,9 +99,12 @@ class RunOrder:
             "failed_solves": int(np.isnan(objectives).sum()),
             "seconds": float(seconds.sum()),
         }
+        settings = case.labels()
+        if self.model_path and "training.latent_size" in settings:  # a default shrinks to fit few designs
+            settings["training.latent_size"] = load_decoder(self.model_path).latent_size
         return {
             "row": columns | row,
-            "settings": case.labels(),
+            "settings": settings,
             "case": case.key,
             "cost_class": case.cost_class,
             "maximise": case.problem.maximise,

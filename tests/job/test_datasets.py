@@ -158,12 +158,13 @@ def test_ids_follow_a_files_contents_and_what_scores_it(write_job, tmp_path, met
 
 def test_imported_designs_train_as_the_problems_own_do(write_job, out, metanet):
     overrides = {"training.steps": 5, "training.validation_fraction": 0}
-    assert run(write_job(OWN_DESIGNS), out, overrides=overrides).table()["status"].tolist() == ["done"]
+    results = run(write_job(OWN_DESIGNS), out, overrides=overrides)
     decoder = Decoder.load(next(out.glob("models/*")))
     assert decoder.periodic
     assert decoder.record.recipe["files"] == ["metanet.npz"]
     assert "wavelength_nm" not in decoder.record.recipe
     assert decoder.latent_size <= 32  # the default of 64 would need more cells than there are
+    assert results.settings(results.table()["run"].item())["training.latent_size"] == decoder.latent_size
     with pytest.raises(InputError, match="latent_size = 50 needs more designs"):
         run(write_job(OWN_DESIGNS), out, overrides=overrides | {"training.latent_size": 50})
 
