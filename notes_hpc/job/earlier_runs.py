@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from notes_hpc.arrays import Singles
 from notes_hpc.errors import InputError
+from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import Samples, resampled
 from notes_hpc.results import record
 from notes_hpc.results.store import Store
@@ -31,12 +32,11 @@ def read_outcome(store: Store, run_id: str) -> Outcome:
     return Outcome(design.astype(np.float32), run["row"]["objective"], settings)
 
 
-def as_samples(outcomes: list[Outcome], shape: tuple[int, ...]) -> Samples:
+def as_samples(outcomes: list[Outcome], problem_class: type[Problem], shape: tuple[int, ...]) -> Samples:
     designs = np.concatenate([resampled(outcome.design[None], shape) for outcome in outcomes])
+    rows = [problem_class.conditions_of(outcome.problem) for outcome in outcomes]
     conditions = {
-        name: np.array([outcome.problem[name] for outcome in outcomes])
-        for name in outcomes[0].problem
-        if all(isinstance(outcome.problem.get(name), float) for outcome in outcomes)
+        name: np.array([row[name] for row in rows]) for name in rows[0] if all(name in row for row in rows)
     }
     objectives = np.array([outcome.objective for outcome in outcomes])
     return Samples(designs, objectives, np.arange(len(outcomes)), conditions)

@@ -20,7 +20,7 @@ from notes_hpc.problems.dataset import Samples
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.settings import digest, read_file
 
-_REVISION = 1  # raise it when the same files give other designs or scores
+_REVISION = 2  # raise it when the same files give other designs or scores
 _CELLS_PER_BATCH = 2**22
 _SECONDS_PER_BATCH = 10.0
 _SECONDS_PER_CELL = 2e-8
@@ -66,7 +66,7 @@ def find_designs(
     return Found(
         digest(identity),
         filed,
-        earlier_runs.as_samples(outcomes, problem.shape) if outcomes else None,
+        earlier_runs.as_samples(outcomes, type(problem), problem.shape) if outcomes else None,
         snapshots,
     )
 

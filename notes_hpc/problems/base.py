@@ -97,6 +97,11 @@ class Problem(Settings, ABC):
         """How `notes-plus` improves a decoded design, if there is a better way than L-BFGS on its logits."""
         return None
 
+    @classmethod
+    def conditions_of(cls, settings: Mapping[str, Any]) -> dict[str, float]:
+        """What `Refiner.distances` is told of a stored run that becomes a training design, on any grid."""
+        return {name: value for name, value in settings.items() if isinstance(value, float)}
+
     def space(self, name: str) -> Space:
         """A description of designs that `optimisers` ask for by name."""
         raise NotImplementedError(f"{type(self).__name__} has no space {name!r}")

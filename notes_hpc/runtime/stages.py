@@ -121,7 +121,9 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
     store, rounds = work.store, work.of_rounds(round_.searches).store
     earlier, costs = _read(store, round_.model.dataset.key)
     outcomes = [earlier_runs.read_outcome(rounds, run.id) for run in round_.searches]
-    results = earlier_runs.as_samples(outcomes, earlier.designs.shape[1:])
+    results = earlier_runs.as_samples(
+        outcomes, type(round_.searches[0].case.problem), earlier.designs.shape[1:]
+    )
     rows = [record.read_attributes(rounds.path("runs", run.id))["row"] for run in round_.searches]
     training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
     parts = [results] if round_.model.dataset.is_placeholder else [earlier, results]

@@ -50,6 +50,27 @@ def test_designs_from_several_sources_keep_their_conditions_for_screening():
     assert distances[1] > 1
 
 
+def test_stored_structures_are_screened_by_their_filters_length(write_job, tmp_path, out):
+    beam = "[problem]\nkind = 'mbb'\nwidth = 24\nheight = 8\nvolume = 0.4\n"
+    earlier = """
+        [search]
+        method = "cma-pixels"
+        solves = 1
+        [sweep]
+        problem = [
+          { width = 48, height = 16, filter_radius = 4 },
+          { filter_unit = "height", filter_radius = 0.25 },
+          { width = 96, height = 32, filter_radius = 2 },
+        ]"""
+    run(write_job(beam + earlier), tmp_path / "earlier", executor="serial")
+    stored = made(write_job(beam + "[dataset]\nstores = 'earlier'"), out)
+    conditions = {"volume": np.array([0.4]), "filter_radius": np.array([3.0])}
+    generated = Samples(np.ones((1, 12, 36), np.float32), np.ones(1), np.zeros(1, int), conditions)
+    joined = Samples.join([generated, stored])
+    distances = MBBBeam(width=24, height=8, volume=0.4).refiner().distances(joined.conditions, (12, 36))
+    assert sorted(distances) == pytest.approx([0, 0, 0, np.log(4) / 2])
+
+
 def test_one_sweep_mixes_trained_and_named_decoders_and_none(write_job, out):
     job = write_job("""
         [problem]

@@ -169,6 +169,12 @@ class Elasticity(Problem):
 
         return StructureRefiner(self)
 
+    @classmethod
+    def conditions_of(cls, settings: Mapping[str, Any]) -> dict[str, float]:
+        units_in_height = settings["height"] if settings["filter_unit"] == "elements" else 1
+        radius_heights = settings["filter_radius"] / units_in_height
+        return {"volume": settings["volume"], "filter_radius_heights": radius_heights}
+
     def space(self, name: str) -> Space:
         from notes_hpc.problems.elasticity.optimisers import fractions_space
 

@@ -32,7 +32,11 @@ class StructureRefiner(Refiner):
             return None
         problem = self._problem
         radius_there = problem.filter_radius_elements * grid[0] / problem.height
-        by_filter = np.nan_to_num(np.log(conditions.get("filter_radius", np.nan) / radius_there))
+        # A generated design has the first, in its own elements, and a stored run the second.
+        radii = np.fmax(
+            conditions.get("filter_radius", np.nan), grid[0] * conditions.get("filter_radius_heights", np.nan)
+        )
+        by_filter = np.nan_to_num(np.log(radii / radius_there))
         by_volume = np.nan_to_num(np.log(conditions["volume"] / problem.volume))
         distances: Floats = np.hypot(by_volume / _FAR_VOLUME, by_filter / _FAR_FILTER_LENGTH)
         return distances
