@@ -7,6 +7,7 @@ from threading import Lock
 import numpy as np
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.compiling import Compiler
 from notes_hpc.problems.elasticity import void
 from notes_hpc.problems.elasticity.band import BandCholesky
 from notes_hpc.problems.elasticity.direct_cost import MAX_BANDED_ELEMENTS
@@ -55,7 +56,8 @@ class DirectSolver:
         young = np.ascontiguousarray(young, dtype=np.float64).reshape(self._structure.passive_void.shape)
         solution = np.empty_like(self._loads)
         with self._factor_lock, np.errstate(all="ignore"):
-            if not (self._solve_without_void(young, solution) or self._solve_whole(young, solution)):
+            solved = self._skips_void and self._solve_without_void(young, solution)
+            if not (solved or self._solve_whole(young, solution)):
                 solution[:] = np.nan
         return solution
 
@@ -66,7 +68,7 @@ class DirectSolver:
         """
         # The whole solve leaves out forced void too.
         skippable = np.count_nonzero(young <= _SKIPPED_MODULUS) - self._forced_void
-        if not self._skips_void or skippable < _WORTHWHILE_VOID_FRACTION * (young.size - self._forced_void):
+        if skippable < _WORTHWHILE_VOID_FRACTION * (young.size - self._forced_void):
             return False
         kept = void.kept_moduli(young, _SKIPPED_MODULUS, self._loaded_elements)
         if not self._factorise(kept, shift=0.0):
@@ -103,14 +105,14 @@ class DirectSolver:
         correction, size = np.empty_like(residual), _dot(residual, direction)
         displacements[:] = 0
         for _ in range(_REFINEMENT_STEPS):
-            step = size / _dot(young, unit_energies(direction))
+            step = np.divide(size, _dot(young, unit_energies(direction)))
             displacements += step * direction
             residual -= step * nodal_forces(young, direction)
             self._substitute(residual, correction)
             size, previous = _dot(residual, correction), size
             if not size > _REFINED_RESIDUAL * self._structure.work(case, displacements):
                 return bool(np.isfinite(size))
-            direction = correction + size / previous * direction
+            direction = correction + np.divide(size, previous) * direction
         return False
 
     def _factorise(self, young: Floats, shift: float) -> bool:
@@ -129,9 +131,13 @@ def _shifted_stiffness(shift: float) -> Floats:
     return stiffness
 
 
-def _dot(a: Floats, b: Floats) -> np.float64:
+@Compiler(cached=True, fastmath={"reassoc"})
+def _dot(a: Floats, b: Floats) -> float:
     """Without BLAS, whose rounding follows its thread count."""
-    return np.float64(np.multiply(a, b).sum())
+    total = 0.0
+    for index in range(a.size):
+        total += a.flat[index] * b.flat[index]
+    return total
 
 
 def _balanced(work: float, energy: float) -> bool:
