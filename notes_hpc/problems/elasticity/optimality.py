@@ -23,8 +23,10 @@ _MAX_LOG_RATIO = 1.0
 
 
 def _fractions(logits: Floats) -> Floats:
-    stretched: Floats = 0.5 + np.tanh(logits / 2) * (0.5 / np.tanh(LOGIT_BOUND / 2))
-    return np.clip(stretched, 0, 1)
+    # Most elements are full or empty, and tanh is the dearest part of a step.
+    fractions, grey = (logits > 0).astype(np.float64), ~(np.abs(logits) >= LOGIT_BOUND)
+    fractions[grey] = (0.5 + np.tanh(logits[grey] / 2) * (0.5 / np.tanh(LOGIT_BOUND / 2))).clip(0, 1)
+    return fractions
 
 
 def _shift_to_volume(logits: Floats, rates: Floats, volume: float) -> Floats:
