@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 
 WIDTH_INCHES = 11.0
+_DOTS_PER_INCH = 150
 STYLE: Any = {
     "text.parse_math": False,  # a label is the user's text, whatever it holds
     "svg.fonttype": "none",
@@ -89,11 +91,14 @@ def logarithmic(axes: Axes, axis: Axis) -> None:
 
 def render(figure: Figure) -> dict[str, bytes]:
     """By suffix."""
+    # One layout serves all three. Left to `savefig`, it would cost a fourth drawing.
+    figure.set_dpi(_DOTS_PER_INCH)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
     files = {}
     for suffix in ("png", "pdf", "svg"):
         content = io.BytesIO()
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type")) if suffix == "svg" else None
-        figure.savefig(content, format=suffix, dpi=150, metadata=metadata)
-        figure.set_layout_engine(None)  # the first layout serves all three
+        figure.savefig(content, format=suffix, dpi=_DOTS_PER_INCH, metadata=metadata)
         files[suffix] = content.getvalue()
     return files

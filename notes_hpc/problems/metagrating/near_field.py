@@ -38,6 +38,8 @@ def field_along_ridges(stack: Stack, design: Floats, x_nm: Floats, z_nm: Floats)
 
 def draw(axes: "Axes", stack: Stack, design: Floats) -> bool:
     """A snapshot of the wave, which arrives from below, with the ridges outlined."""
+    from matplotlib.patches import StepPatch
+
     width_nm, margin_nm = _PERIODS_DRAWN * stack.period_nm, 0.7 * stack.wavelength_nm
     bottom_nm, top_nm = -margin_nm / 2, stack.thickness_nm + margin_nm
     z_nm, x_nm = (
@@ -53,7 +55,8 @@ def draw(axes: "Axes", stack: Stack, design: Floats) -> bool:
         field, cmap="RdBu_r", vmin=-2, vmax=2, origin="lower", extent=(0, width_nm, bottom_nm, top_nm)
     )
     heights_nm = np.tile(stack.thickness_nm * design, _PERIODS_DRAWN)
-    axes.stairs(heights_nm, np.linspace(0, width_nm, len(heights_nm) + 1), color="black", linewidth=0.4)
+    edges_nm = np.linspace(0, width_nm, len(heights_nm) + 1)
+    axes.add_artist(StepPatch(heights_nm, edges_nm, fill=False, color="black", linewidth=0.4))
     axes.axhline(0, color="black", linewidth=0.4)
     axes.set(xticks=[], yticks=[])
     bar = axes.inset_axes((1.02, 0, 0.03, 1))

@@ -182,10 +182,13 @@ class Metagrating(GratingSpecification):
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         """One period in cross-section, to scale, on its substrate."""
+        from matplotlib.patches import StepPatch
+
         period_nm, substrate_nm = self.stack.period_nm, self.thickness_nm / 4
         axes.axhspan(-substrate_nm, 0, color="#cfe3ef", linewidth=0)
         edges_nm = np.linspace(0, period_nm, self.cells + 1)
-        axes.stairs(self.thickness_nm * design, edges_nm, fill=True, color="#2b2f38", linewidth=0)
+        # Not `stairs`, which would walk every cell to find limits that are known.
+        axes.add_artist(StepPatch(self.thickness_nm * design, edges_nm, color="#2b2f38", linewidth=0))
         axes.set(
             xlim=(0, period_nm), ylim=(-substrate_nm, 1.1 * self.thickness_nm), xticks=[], yticks=[], aspect=1
         )
