@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems.base import Problem
@@ -62,7 +61,7 @@ def _finish(scene: Scene, best: Candidate, communicator: "Intracomm | None") -> 
 def chunk_sizes(count: int, workers: int, solve_seconds: float) -> list[int]:
     """Equal shares for cheap solves. Dear ones go out in shrinking rounds, so that workers end together."""
     if solve_seconds < _WORTH_A_TASK_SECONDS:
-        return [len(share) for share in np.array_split(range(count), min(count, workers))]
+        return [len(range(first, count, workers)) for first in range(min(count, workers))]
     sizes: list[int] = []
     while size := 2 * (count - sum(sizes)) // (3 * workers):
         sizes += [size] * workers
@@ -88,7 +87,7 @@ class ScatteredScorer:
         # While other runs fill the gaps, more tasks would only load the driver.
         balances = share == self._scheduler.executor.workers or self._solve_seconds > _ALWAYS_BALANCED_SECONDS
         sizes = chunk_sizes(len(vectors), share, self._solve_seconds if balances else 0.0)
-        chunks = np.split(vectors, np.cumsum(sizes)[:-1])
+        chunks = [vectors[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
         tasks = [partial(_score, self._scene, chunk, query) for chunk in chunks]
         scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
         if self._scheduler.executor.workers > 1:  # one worker has nothing to balance
@@ -104,5 +103,6 @@ class ScatteredScorer:
     def _limit_seconds(self, solves: int) -> float | None:
         """When to give up on ranks that share a solve. A lone worker keeps its own time."""
         timeout_seconds = self._scene.timeout_seconds
-        shared = self._scene.problem.cost().ranks > 1
-        return SETUP_SECONDS + 2 * solves * timeout_seconds if timeout_seconds and shared else None
+        if timeout_seconds and self._scene.problem.cost().ranks > 1:
+            return SETUP_SECONDS + 2 * solves * timeout_seconds
+        return None

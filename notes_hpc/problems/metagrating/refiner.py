@@ -69,8 +69,11 @@ class GratingRefiner(Refiner):
         return ridges.mutant(random, widths / widths.sum(), counts=counts, shake=_SHAKE, closing=0.3)
 
     def same(self, one: Floats, other: Floats) -> bool:
-        rolls = (np.roll(one, places) for places in range(0, len(one), 2))
-        return len(one) == len(other) and any(abs(roll - other).sum() < _SAME_PERIODS for roll in rolls)
+        if len(one) != len(other):
+            return False
+        places = np.arange(len(one))
+        rolls = one[places - places[::2, None]]
+        return bool((abs(rolls - other).sum(axis=1) < _SAME_PERIODS).any())
 
     def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
         problem, trail = self._problem, Trail.of(_TRAIL_STEPS)
