@@ -160,6 +160,8 @@ class _Attempt:
             else:
                 self._checkpoint()
             return self._order.fail(as_run_error(error), history)
+        finally:
+            del self._evaluator  # it points back here, so its arrays would wait for a full collection
 
     def _search(self) -> Report:
         search = METHODS[self._case.search.method].search

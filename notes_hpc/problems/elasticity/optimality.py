@@ -29,10 +29,15 @@ def _fractions(logits: Floats) -> Floats:
     return fractions
 
 
+def _excess_volume(shift: float, logits: Floats, rates: Floats, volume: float) -> float:
+    return float(_fractions(logits + shift * rates).mean() - volume)
+
+
 def _shift_to_volume(logits: Floats, rates: Floats, volume: float) -> Floats:
     """Bounded `logits + shift * rates`, with the shift that gives them `volume`."""
     reach = ((np.abs(logits) + 2 * LOGIT_BOUND) / rates).max()
-    shift = brentq(lambda s: _fractions(logits + s * rates).mean() - volume, -reach, reach, xtol=1e-12)
+    # As arguments, since SciPy leaves its function, and whatever that holds, to the garbage collector.
+    shift = brentq(_excess_volume, -reach, reach, args=(logits, rates, volume), xtol=1e-12)
     bounded: Floats = np.clip(logits + shift * rates, -LOGIT_BOUND, LOGIT_BOUND)
     return bounded
 
