@@ -26,7 +26,13 @@ _TOML_WORDS = {
 
 brief = reprlib.Repr(maxstring=100, maxother=100, maxlevel=3).repr  # a value, cut short if it is long
 
-_locator: ContextVar[Callable[[str], Path]] = ContextVar("locator", default=Path)
+
+def expand_home(path: str | Path) -> Path:
+    """The shell leaves the tilde of --out=~/results, and Python has no shell."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - never raises
+
+
+_locator: ContextVar[Callable[[str], Path]] = ContextVar("locator", default=expand_home)
 
 
 def locate_file(name: str | Path) -> Path:
@@ -41,11 +47,6 @@ def files_located_by(locator: Callable[[str], Path]) -> Iterator[None]:
         yield
     finally:
         _locator.reset(token)
-
-
-def expand_home(path: str | Path) -> Path:
-    """The shell leaves the tilde of --out=~/results, and Python has no shell."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - never raises
 
 
 def read_file(path: Path, what: str, max_bytes: int = MAX_INPUT_BYTES) -> bytes:

@@ -21,7 +21,7 @@ from notes_hpc.results.reader import Attributes, Results
 from notes_hpc.results.store import Store
 from notes_hpc.runtime.executors.base import one_thread
 from notes_hpc.runtime.progress import say
-from notes_hpc.settings import unknown, within
+from notes_hpc.settings import expand_home, unknown, within
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ def export(
     _check_choices([exchange for exchange in exchanges.values() if exchange], wanted, options)
 
     # Every run's files are made before the first is written, so that a refusal leaves no partial set.
-    out = Path(out or Path(folder, "export"))
+    out = expand_home(out or Path(folder, "export"))
     rows = []
     contents: dict[Path, bytes] = {}
     for condition, run in chosen:
@@ -105,7 +105,7 @@ def _exchange(condition: Condition) -> Exchange[Any] | None:
 
 
 def _check_choices(exchanges: list[Exchange[Any]], formats: set[str], options: dict[str, Any]) -> None:
-    known = {*_PLAIN, *(name for exchange in exchanges for name in exchange.formats)}
+    known = {"txt", *_PLAIN, *(name for exchange in exchanges for name in exchange.formats)}
     if strangers := sorted(formats - known):
         raise unknown("format for these runs", strangers[0], known)
     used = [exchange for exchange in exchanges if not formats or formats & set(exchange.formats)]

@@ -17,7 +17,7 @@ from notes_hpc.problems.kinds import find_kind
 from notes_hpc.report.naming import Labels, telling_keys
 from notes_hpc.runtime.executors.base import one_thread
 from notes_hpc.runtime.progress import showing
-from notes_hpc.settings import files_located_by, within
+from notes_hpc.settings import expand_home, files_located_by, within
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,8 @@ def evaluate(
     varied = telling_keys([labels for labels, _ in conditions])
     read: dict[object, Floats] = {}
     batches = []
-    paths = [one for path in map(Path, files) for one in (design_files(path) if path.is_dir() else [path])]
+    named = map(expand_home, files)
+    paths = [one for path in named for one in (design_files(path) if path.is_dir() else [path])]
     for file in paths:  # all are read before the first solve
         for labels, problem in conditions:
             exchange = exchange_for(problem)

@@ -21,7 +21,7 @@ from notes_hpc.files.layout import (
 )
 from notes_hpc.files.picture import Shade, read_picture
 from notes_hpc.files.variables import Variables
-from notes_hpc.settings import unknown
+from notes_hpc.settings import expand_home, unknown
 
 SUFFIXES = (*variables.SUFFIXES, *sheet.SUFFIXES, ".png")
 EXPORT_TITLE = b"Exported by notes-hpc\n"  # the first line of the sheet beside an exported design
@@ -67,7 +67,7 @@ def read_designs(
 
     `variable`, `layout` and `solid` settle what the file leaves open. Without them, such a file is refused.
     """
-    path = Path(path)
+    path = expand_home(path)
     try:
         found = _load(path, shape, layout, solid)
         name, designs = _choose(found, shape, variable, layout, any_size=any_size)

@@ -69,6 +69,17 @@ def test_an_export_is_a_folder_of_designs_to_score_and_train_on(stores, out, nam
     assert np.array_equal(imported, np.float32([results.design(run_id) for run_id in best["run"]]))
 
 
+def test_a_tilde_is_the_home_folder(stores, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    folder = stores["beam"].folder
+    best = export(folder, "~/parts", formats=["npy", "txt"])
+    assert evaluate(folder.with_suffix(".toml"), "~/parts")["objective"].item() == best["objective"].item()
+    (tmp_path / "home" / "n.csv").write_text("wavelength (nm), n\n900, 3\n1100, 4\n")
+    assert Metagrating(wavelength_nm=1000, angle_deg=60, material="~/n.csv").stack.index == 3.5
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_a_named_runs_cells_come_back_with_its_score(stores, out, name):
     results = stores[name]
