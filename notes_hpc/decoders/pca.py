@@ -30,7 +30,12 @@ class PrincipalComponents:
         leading = [max(len(product) - size, 0), len(product) - 1]
         variances, vectors = scipy.linalg.eigh(product, subset_by_index=leading)
         rank = np.count_nonzero(variances > _SMALLEST_VARIANCE_SHARE * total)
-        if rank < (1 if or_fewer else size):
+        if not rank:
+            raise InputError(
+                f"a decoder needs two designs that differ, but the {count} in the training split do not:"
+                " enlarge the dataset, or set validation_fraction = 0"
+            )
+        if rank < size and not or_fewer:
             raise InputError(
                 f"latent_size = {size} needs more designs: the {count} in the training split span only "
                 f"{rank} directions. Enlarge the dataset or lower latent_size"

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, field_validator
 
 from notes_hpc.arrays import Booleans, Floats, Integers, NamedArrays, Singles
 from notes_hpc.settings import Settings
 
 _CONDITION_PREFIX = "condition_"
+_MAX_BATCHES = 100_000
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,14 @@ class DatasetRecipe(Settings, ABC):
 
     seed: NonNegativeInt = 0
     batches: PositiveInt
+
+    @field_validator("batches")
+    @classmethod
+    def _check_batches(cls, batches: int) -> int:
+        """Not a bound on the field, which each recipe declares again with its own default."""
+        if batches > _MAX_BATCHES:
+            raise ValueError(f"each is a file, and the limit is {_MAX_BATCHES:,}, not {batches:,}")
+        return batches
 
     @abstractmethod
     def generate(self, batch: int) -> Samples:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.ndimage import label
 
-from notes_hpc import ElasticStructure, InputError
+from notes_hpc import ElasticStructure, InputError, Metagrating
 from notes_hpc.problems.elasticity.exchange import PartOptions
 from notes_hpc.problems.elasticity.exchange.formats import as_stl
 from notes_hpc.problems.elasticity.exchange.section import section_of
@@ -31,6 +31,12 @@ def test_any_densities_give_a_watertight_solid_with_a_body_for_each_piece(densit
     solid = trimesh.load(io.BytesIO(as_stl(section_of(densities, 0.5, 0.1), 1)), "stl")
     assert solid.is_volume
     assert solid.body_count == label(densities >= 0.5, np.ones((3, 3)))[1]
+
+
+def test_a_grid_that_rounds_the_period_past_grazing_is_named():
+    exchange = exchange_for(Metagrating(wavelength_nm=1310, angle_deg=89, material=3.5, cells=4, orders=3))
+    with pytest.raises(InputError, match=r"on a grid of 1 nm, order 1 is evanescent.*finer grid"):
+        exchange.export(np.array([1.0, 1, 0, 0]), ["gds"], exchange.options())
 
 
 def test_a_cantilever_has_its_own_size_and_no_mirrored_half():

@@ -190,6 +190,12 @@ def test_imported_designs_train_as_the_problems_own_do(write_job, out, metanet):
         run(write_job(OWN_DESIGNS), out, overrides=overrides | {"training.latent_size": 50})
 
 
+def test_one_design_is_too_few_to_train_on(write_job, tmp_path, out):
+    np.save(tmp_path / "one.npy", np.arange(32) % 2)
+    with pytest.raises(InputError, match="needs two designs that differ"):
+        run(write_job(OWN_DESIGNS), out, overrides={"dataset.files": "one.npy"})
+
+
 def test_folders_stores_and_generated_designs_mix_and_are_frozen(write_job, tmp_path, out):
     earlier = run(write_job(STAND_IN + "[sweep]\nseed = [0, 1, 2]"), tmp_path / "earlier", executor="serial")
     table = earlier.table().sort_values("objective")
@@ -234,6 +240,7 @@ def test_folders_stores_and_generated_designs_mix_and_are_frozen(write_job, tmp_
         ({"dataset.file": "x"}, "did you mean 'files'"),
         ({"dataset.files": [], "dataset.min_objective": 0.9}, "needs files or stores"),
         ({"dataset.problem": {"angel_deg": 5}}, "did you mean 'angle_deg'"),
+        ({"dataset.batches": 10**9}, "the limit is 100,000"),
         ({"dataset.rounds": -1}, "rounds = -1"),
     ],
 )

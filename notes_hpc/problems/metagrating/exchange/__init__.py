@@ -28,7 +28,10 @@ class GratingExchange(Exchange[Metagrating]):
         ridges_nm = grating.ridges_nm(design)
         limits_nm = grating.min_ridge_nm, grating.min_gap_nm
         mask = Mask(*snap(ridges_nm, grating.stack.period_nm, grid_nm, limits_nm), options)
-        made = grating.with_period(mask.period_nm)
+        try:
+            made = grating.with_period(mask.period_nm)
+        except InputError as error:
+            raise InputError(f"on a grid of {grid_nm:g} nm, {error}: use a finer grid") from None
         if broken := made.broken_rules(mask.ridges_nm):
             raise InputError(f"on a grid of {grid_nm:g} nm, {' and '.join(broken)}: use a finer grid")
 
