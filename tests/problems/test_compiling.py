@@ -29,3 +29,17 @@ def test_the_cache_never_serves_the_wrong_code(tmp_path):
 
     (tmp_path / "inner.py").write_text(INNER.format(5))
     assert call(tmp_path) == ["10", "1.25", "0"]
+
+
+def test_a_prepared_beam_compiles_nothing_within_a_gradients_time_limit():
+    script = """
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from notes_hpc import MBBBeam
+
+beam = MBBBeam(width=60, height=20, volume=0.4)
+beam.prepare()
+del Dispatcher.compile
+beam.evaluate_logits_with_gradient(np.zeros((1, 20, 60)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
