@@ -1,6 +1,7 @@
 """Time each feature as users call it, at a usual size and at ten times that, as rows of one table.
 
-Times are by the wall clock, and a command's include its start-up. Memory is the peak of its largest process.
+Times are by the wall clock, and a command's include its start-up. Memory is the peak of its largest process,
+which on Ray leaves out the workers.
 """
 
 import argparse
@@ -12,11 +13,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import notes_hpc
-from notes_hpc.results.reader import Results
+
+if TYPE_CHECKING:
+    from notes_hpc.results.reader import Results
 
 GRATING = '[problem]\nkind = "metagrating"\nwavelength_nm = 930\nangle_deg = 48\nmaterial = 3.6\n'
 BEAM = '[problem]\nkind = "mbb"\nwidth = 101\nheight = 33\nvolume = 0.42\n'
@@ -150,7 +154,7 @@ def python() -> Iterator[Row]:
         action()
         return f"{time.perf_counter() - start:.2f} s"
 
-    def run(seeds: int, out: str) -> Results:
+    def run(seeds: int, out: str) -> "Results":
         return notes_hpc.run("grating.toml", out, executor="serial", overrides={"sweep.seed.count": seeds})
 
     run(1, "warm").table()
@@ -170,7 +174,8 @@ def start_up() -> Iterator[Row]:
             )
 
 
-PARTS = {part.__name__: part for part in (methods, sizes, executors, stages, stores, python, start_up)}
+# A command's peak memory starts from this process's, so `python` comes last.
+PARTS = {part.__name__: part for part in (methods, sizes, executors, stages, stores, start_up, python)}
 
 
 def main() -> None:
