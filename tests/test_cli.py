@@ -48,6 +48,14 @@ def test_bad_input_gets_one_message_and_nothing_is_written(write_job, out, optio
     assert not out.exists()
 
 
+def test_a_file_that_a_problem_leaves_open_keeps_its_text(write_job, out, tmp_path):
+    log = tmp_path / "open.log"
+    with (tmp_path / "standin.py").open("a") as module:
+        module.write(f"LEFT_OPEN = open({str(log)!r}, 'a')\nLEFT_OPEN.write('kept')\n")
+    cli("run", write_job(), "--out", out, "--executor", "serial")
+    assert log.read_text() == "kept"
+
+
 def test_help_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "notes_hpc", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -1,6 +1,5 @@
 """The `notes-hpc` command. Each command imports what it needs, so that help is immediate."""
 
-import atexit
 import gc
 import os
 import signal
@@ -42,10 +41,9 @@ def main() -> None:
     os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     # From the first moment, since Slurm may warn early and the default action is to die.
     signal.signal(signal.SIGUSR1, lambda *_: stop.request())
-    # Full collections, between imports and again at exit, walk every library's objects for little gain.
+    # Full collections between imports walk every library's objects for little gain.
     # Young ones keep their pace, since they free the large arrays that a search drops.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="notes-hpc")
     except (InputError, RunError, StorageError) as error:
