@@ -57,7 +57,6 @@ def evaluate(
     rows = []
     with one_thread(), showing("designs", sum(len(batch[-1]) for batch in batches)) as progress:
         for file, settings, problem, designs in batches:
-            problem.prepare()
             for number, design in enumerate(designs):
                 with within(f"{file}, design {number}"):
                     scores = _scores(problem, design, metrics=metrics)
@@ -68,11 +67,11 @@ def evaluate(
 
 
 def _scores(problem: Problem, design: Floats, *, metrics: bool) -> Labels:
-    objective = float(problem.evaluate(design[None])[0])
+    objective = problem.score(design)
     scores: Labels = {"objective": objective, "fill": float(design.mean())}
     if metrics and math.isfinite(objective):
         try:
-            scores |= problem.assess(design, objective)
+            scores |= problem.assess(design.copy(), objective)
         except RunError as error:
             scores["error"] = str(error)
     return scores
@@ -85,6 +84,6 @@ def _conditions(job: Job) -> list[tuple[Labels, Problem]]:
     with files_located_by(job.locate), within("problem"):
         for table in {repr(table): table for table in tables}.values():
             kind = find_kind(table.pop("kind", None), job.folder, job.beside)
-            problem = kind.problem_class(**table)
+            problem = kind.problem(table)
             conditions.append(({"problem.kind": kind.name} | problem.labels("problem"), problem))
     return conditions

@@ -140,7 +140,7 @@ class _Resolver:
 
     def _problem(self, kind: Kind, table: dict[str, Any]) -> tuple[Kind, Problem]:
         if not kind.source_digest:  # ours put what their files come to in their identity
-            return kind, kind.problem_class(**table)
+            return kind, kind.problem(table)
         digests = [kind.source_digest]
 
         def locate(name: str) -> Path:
@@ -148,5 +148,5 @@ class _Resolver:
             return self._job.locate(name)
 
         with files_located_by(locate):
-            problem = kind.problem_class(**table)
+            problem = kind.problem(table)
         return kind._replace(source_digest=digest(" ".join(digests).encode())), problem

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from notes_hpc.arrays import Floats
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
@@ -71,11 +71,28 @@ class Problem(Settings, ABC):
     def evaluate(self, designs: ArrayLike) -> Floats:
         """The objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
 
+    def designs_of(self, logits: Floats) -> Floats:
+        """`project`, with its result checked before any solve is spent on it."""
+        designs = np.asarray(self.project(logits), np.float64)
+        if designs.shape != logits.shape:
+            raise RunError(f"project gave shape {designs.shape} for logits of shape {logits.shape}")
+        return designs
+
+    def objectives_of(self, designs: Floats) -> Floats:
+        """`evaluate`, likewise. It gets a copy, which a user's problem may change in place."""
+        objectives = np.asarray(self.evaluate(designs.copy()))
+        if objectives.shape != (len(designs),) or np.iscomplexobj(objectives):
+            raise RunError(
+                f"evaluate must give a real number for each of {len(designs)} designs,"
+                f" not {objectives.dtype} of shape {objectives.shape}"
+            )
+        return objectives.astype(np.float64, copy=False)
+
     def score(self, design: ArrayLike) -> float:
         """One design's objective, or NaN."""
         self.prepare()
         with suppress(*NUMERICAL_FAILURES):
-            if math.isfinite(objective := float(self.evaluate(np.array([design], np.float64))[0])):
+            if math.isfinite(objective := float(self.objectives_of(np.array([design], np.float64))[0])):
                 return objective
         return math.nan
 

@@ -82,7 +82,7 @@ class _ForAProblem(DatasetRecipe):
 
         def perturbed() -> Singles:
             noise = _PERTURBATION_LOGITS * np.array([self._field(random, shape) for _ in designs])
-            copies = self._problem.project(_SHARPENING * (logits + noise))
+            copies = self._problem.designs_of(_SHARPENING * (logits + noise))
             return resampled(copies.astype(np.float32), designs.shape[1:])
 
         return [perturbed() for _ in range(math.ceil(_ENOUGH_DESIGNS / len(designs)) - 1)]
@@ -99,7 +99,7 @@ class SmoothRecipe(_ForAProblem):
     def generate(self, batch: int) -> Samples:
         random, count = np.random.default_rng([self.seed, batch]), _ENOUGH_DESIGNS
         fields = np.array([self._field(random, self._problem.shape) for _ in range(count)])
-        designs = self._problem.project(_SHARPENING * _PERTURBATION_LOGITS * fields)
+        designs = self._problem.designs_of(_SHARPENING * _PERTURBATION_LOGITS * fields)
         return Samples(designs.astype(np.float32), np.full(count, np.nan), np.arange(count), {})
 
     def batch_seconds(self) -> float:
@@ -156,7 +156,8 @@ class DescentRecipe(_ForAProblem):
 
         def loss(logits: Floats) -> tuple[float, Floats]:
             with suppress(*NUMERICAL_FAILURES):
-                (value,), gradient = problem.evaluate_logits_with_gradient(logits.reshape(1, *start.shape))
+                batch = logits.reshape(1, *start.shape).copy()
+                (value,), gradient = problem.evaluate_logits_with_gradient(batch)
                 if np.isfinite(value) and np.isfinite(gradient).all():
                     return sign * float(value), sign * gradient.ravel()
             return math.nan, np.zeros_like(logits)
@@ -164,7 +165,7 @@ class DescentRecipe(_ForAProblem):
         problem.prepare()
         steps = (self.solves - 1) // GRADIENT_SOLVES
         logits = lbfgs(loss, start.ravel(), steps=steps, tolerance=0).vector
-        design: Floats = problem.project(logits.reshape(1, *start.shape))[0]
+        design: Floats = problem.designs_of(logits.reshape(1, *start.shape))[0]
         return design
 
     def batch_seconds(self) -> float:

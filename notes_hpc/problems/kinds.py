@@ -1,15 +1,15 @@
 """From a job's `kind` to a Problem class: one of ours, or the user's own."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from notes_hpc.errors import InputError
-from notes_hpc.problems.base import Problem
-from notes_hpc.settings import digest, read_file, unknown
+from notes_hpc.problems.base import Cost, Problem
+from notes_hpc.settings import brief, digest, read_file, unknown
 
 _BUILT_IN = {
     "metagrating": "notes_hpc.problems.metagrating.problem:Metagrating",
@@ -26,6 +26,16 @@ class Kind(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.name} {self.source_digest}".strip()
+
+    def problem(self, table: Mapping[str, Any]) -> Problem:
+        problem = self.problem_class(**table)
+        if self.source_digest:
+            shape, cost = problem.shape, problem.cost()
+            if not (isinstance(shape, tuple) and shape and all(type(n) is int and n > 0 for n in shape)):
+                raise InputError(f"shape must be a property, a tuple of positive int, not {brief(shape)}")
+            if not (isinstance(cost, Cost) and isinstance(cost.seconds, int | float)):
+                raise InputError(f"cost() must give a notes_hpc.Cost, in plain numbers, not {brief(cost)}")
+        return problem
 
 
 class Source(NamedTuple):

@@ -11,7 +11,6 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
-from notes_hpc.errors import RunError
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Metrics, Problem
 from notes_hpc.search.evaluator import LATENT_SPACES, Candidate, Query, Scores, Vectors
 
@@ -73,10 +72,10 @@ class LocalScorer:
     def finish(self, best: Candidate) -> Final:
         start = time.perf_counter()
         design = next(self._designs(best.vector[None], best.space))[0]
-        metrics = (
-            self._problem.assess(design, best.objective) | self._greyness(best) | self._gradient_norms(best)
-        )
-        plain = {name: np.asarray(value).item() for name, value in metrics.items()}
+        metrics = self._problem.assess(design.copy(), best.objective)
+        metrics = metrics | self._greyness(best) | self._gradient_norms(best)
+        # A column with a dot is a setting, by which runs are grouped.
+        plain = {name.replace(".", "_"): np.asarray(value).item() for name, value in metrics.items()}
         return Final(design, plain, (time.perf_counter() - start) * self._ranks)
 
     @property
@@ -110,11 +109,11 @@ class LocalScorer:
             return
         for batch in self._split(doubles, _CELLS_DECODED_AT_ONCE):
             for logits in self._split(self._own_logits(batch, space), _CELLS_SOLVED_AT_ONCE):
-                yield self._problem.project(self._whole(logits, space))
+                yield self._problem.designs_of(self._whole(logits, space))
 
     def _own_logits(self, vectors: Vectors, space: str) -> Floats:
-        if space == "pixels":
-            return np.asarray(vectors, np.float64).reshape(-1, *self._problem.shape)
+        if space == "pixels":  # a copy, since the search keeps its vectors and `project` may work in place
+            return np.array(vectors, np.float64).reshape(-1, *self._problem.shape)
         return self._decoder.logits(vectors) if space == "latent" else self._decoder.linear_logits(vectors)
 
     def _whole(self, logits: Floats, space: str) -> Floats:
@@ -128,15 +127,12 @@ class LocalScorer:
 
     def _evaluate(self, designs: Floats) -> Floats:
         try:
-            objectives = np.asarray(self._problem.evaluate(designs), np.float64)
+            return self._problem.objectives_of(designs)
         except NUMERICAL_FAILURES:
             if len(designs) == 1:
                 return np.full(1, np.nan)
             # One design's failure must not depend on which others shared its batch.
             return np.concatenate([self._evaluate(design[None]) for design in designs])
-        if objectives.shape != (len(designs),):
-            raise RunError(f"evaluate gave shape {objectives.shape} for {len(designs)} designs")
-        return objectives
 
     def _with_gradient(self, vector: Vectors, space: str) -> tuple[float, Floats]:
         with suppress(*NUMERICAL_FAILURES):
