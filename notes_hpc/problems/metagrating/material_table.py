@@ -25,6 +25,10 @@ _ALIASES = {
     "k": re.compile(r"(k|κ|kappa)\b.*|.*\bk\)?|im\(.*|imag.*|ext(inction|\b).*"),
 }
 _PERMITTIVITY = re.compile(r"eps|ε|permittiv|dielectric")
+# In a title, as ellipsometers write one, these suggest other columns than wavelength, n and k.
+_OTHER_COLUMNS = re.compile(
+    r"\b(m?ev|[gt]?hz|energy|frequency|wave ?numbers?|1/cm|cm\W+1|e1\W*e2|eps(ilon)?\d?|permittivity)\b|ε"
+)
 
 
 class _Unit(NamedTuple):
@@ -177,6 +181,7 @@ def _columns_by_position(first: _Row, above: list[_Row]) -> _Columns:
     places = [place for place, cell in enumerate(first.cells) if cell]
     # Names that are not understood may well be photon energy or permittivity.
     named = [row for row in above[-1:] if "n" in row.cells or sum(map(bool, row.cells)) == len(places)]
+    named += [row for row in above if _OTHER_COLUMNS.search(" ".join(row.cells).replace("_", " "))]
     if named or len(places) > 3:
         line = (named or [first])[0].line
         raise InputError(f"cannot tell the columns on line {line}: name them as in {_EXAMPLE_HEADER}")
