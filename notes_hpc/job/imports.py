@@ -73,11 +73,12 @@ def find_designs(
 
 def _files_in(job: Job, name: str) -> list[Path]:
     """A file, or those of a folder, each noted as an input."""
-    if frozen := sorted(other for other in job.redirects if other.rpartition("/")[0] == name):
+    listed = f"{name}/*/"  # apart from any other input that lies in the folder
+    if frozen := sorted(other for other in job.redirects if other.startswith(listed)):
         return list(map(job.locate, frozen))
     if not (folder := job.find(name)).is_dir():
         return [job.locate(name)]
-    return [job.locate(f"{name}/{path.name}", path) for path in design_files(folder)]
+    return [job.locate(listed + path.name, path) for path in design_files(folder)]
 
 
 def _file_samples(

@@ -197,9 +197,9 @@ def test_one_design_is_too_few_to_train_on(write_job, tmp_path, out):
 
 
 def test_folders_stores_and_generated_designs_mix_and_are_frozen(write_job, tmp_path, out):
-    earlier = run(write_job(STAND_IN + "[sweep]\nseed = [0, 1, 2]"), tmp_path / "earlier", executor="serial")
+    folder = tmp_path / "mine" / "earlier"  # an input within the folder of designs is not one of them
+    earlier = run(write_job(STAND_IN + "[sweep]\nseed = [0, 1, 2]"), folder, executor="serial")
     table = earlier.table().sort_values("objective")
-    (tmp_path / "mine").mkdir()
     for level in (0.2, 0.9):
         np.save(tmp_path / "mine" / f"{level}.npy", np.full(32, level))
     worst_kept = float(table["objective"].iloc[1])
@@ -208,7 +208,7 @@ def test_folders_stores_and_generated_designs_mix_and_are_frozen(write_job, tmp_
         kind = "standin:Match"
         [dataset]
         files = "mine"
-        stores = "earlier"
+        stores = "mine/earlier"
         max_objective = {worst_kept!r}
         batches = 1""")
     assert 0.01 < worst_kept < 0.36
@@ -224,7 +224,6 @@ def test_folders_stores_and_generated_designs_mix_and_are_frozen(write_job, tmp_
     run(write_job(STAND_IN, "more.toml"), earlier.folder, overrides={"seed": 3}, executor="serial")
     assert Work(job, out, None).key != work.key
     shutil.rmtree(tmp_path / "mine")
-    shutil.rmtree(earlier.folder)
     assert (
         Work(work.frozen_path, out, None).key == work.key == json.loads(work.frozen_path.read_text())["key"]
     )
