@@ -165,10 +165,10 @@ def _designs_in(
             f"{dimensions(array.shape)} values look like one device patterned in two directions, since"
             f" {sign}. If they are separate designs, {SAY_LAYOUT}"
         )
-    if designs.shape == (1, shape[0] + 1) and array.flat[0] == 0:
+    if designs.shape[1] == shape[0] + 1:
         raise InputError(
-            f"it has one value more than {shape[0]} cells, and the first is 0, as in a header from pandas."
-            f" Remove that line, or if it is a cell, {SAY_LAYOUT}"
+            f"a design has one value more than {shape[0]} cells, which may be a score, or an index or"
+            f" header from pandas. Remove it, or if it is a cell, {SAY_LAYOUT}"
         )
     return designs
 

@@ -117,6 +117,8 @@ def test_text_gives_the_clean_files_designs(tmp_path, text, expected):
         ("1\n# checked\n0\n\n1\n1\n", "line 4 is empty"),
         ("nothing\n", "no rows of numbers"),
         (pd.Series(ROWS[0]).to_csv(index=False), "header from pandas"),
+        (pd.DataFrame(ROWS[:2]).to_csv(header=False), "an index"),
+        (lines(np.column_stack([ROWS, np.linspace(0.9, 1, 5)])), "may be a score"),
     ],
 )
 def test_broken_text_is_refused_with_its_place(tmp_path, text, cause):
