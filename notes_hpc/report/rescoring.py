@@ -47,8 +47,9 @@ class Rescoring:
     def _order(self) -> Integers:
         distances = np.zeros(self.total)
         for name, values in self._model.decoder.record.conditions.items():
-            if is_number(here := self._condition.identity.get(name)) and values.std():
-                distances += ((values - here) / values.std()) ** 2
+            known = np.isfinite(values)  # a dataset from several sources lacks some
+            if is_number(here := self._condition.identity.get(name)) and len(set(values[known])) > 1:
+                distances[known] += ((values[known] - here) / values[known].std()) ** 2
         return np.argsort(distances, kind="stable")
 
     def advance(self, count: int) -> None:

@@ -102,6 +102,15 @@ def test_the_true_training_designs_are_rescored_once(store, monkeypatch):
     assert rescored(store, 60)[0].best == one.best
 
 
+def test_the_nearest_designs_come_first_where_some_lack_a_condition(store):
+    one = rescored(store, 0)[0]
+    conditions = one._model.decoder.record.conditions
+    conditions.clear()
+    conditions["wavelength_nm"] = PROBLEM.wavelength_nm + np.arange(one.total, 0, -1.0)
+    conditions["angle_deg"] = np.where(np.arange(one.total) % 2, PROBLEM.angle_deg, np.nan)
+    assert one._order.tolist() == list(reversed(range(one.total)))
+
+
 def test_a_training_design_is_held_to_the_conditions_grid_and_volume():
     beam = MBBBeam(width=24, height=8, volume=0.3)
     solid_left = np.tile(np.repeat(np.float32([1, 0]), 6), (1, 4, 1))
