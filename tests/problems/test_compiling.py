@@ -31,15 +31,20 @@ def test_the_cache_never_serves_the_wrong_code(tmp_path):
     assert call(tmp_path) == ["10", "1.25", "0"]
 
 
-def test_a_prepared_beam_compiles_nothing_within_a_gradients_time_limit():
+def test_a_prepared_structure_compiles_nothing_within_a_solves_time_limit():
     script = """
 import numpy as np
 from numba.core.dispatcher import Dispatcher
-from notes_hpc import MBBBeam
+from notes_hpc.problems.elasticity.described import ElasticStructure
 
-beam = MBBBeam(width=60, height=20, volume=0.4)
-beam.prepare()
+cases = [{"loads": [{"x": 3, "y": y, "force": [0, -1]}]} for y in (0, 1)]
+wall = [{"x": 0, "fix": "xy"}]
+part = ElasticStructure(size=[3, 1], width=60, height=20, volume=0.4, supports=wall, load_cases=cases)
+part.prepare()
 del Dispatcher.compile
-beam.evaluate_logits_with_gradient(np.zeros((1, 20, 60)))
+part.evaluate_logits_with_gradient(np.zeros((1, 20, 60)))
+severed = np.ones((1, 20, 60))
+severed[..., 20:40] = 0
+assert np.isfinite(part.evaluate(severed))
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -105,14 +105,14 @@ class DirectSolver:
         correction, size = np.empty_like(residual), _dot(residual, direction)
         displacements[:] = 0
         for _ in range(_REFINEMENT_STEPS):
-            step = np.divide(size, _dot(young, unit_energies(direction)))
+            step = size / _dot(young, unit_energies(direction))
             displacements += step * direction
             residual -= step * nodal_forces(young, direction)
             self._substitute(residual, correction)
             size, previous = _dot(residual, correction), size
             if not size > _REFINED_RESIDUAL * self._structure.work(case, displacements):
                 return bool(np.isfinite(size))
-            direction = correction + np.divide(size, previous) * direction
+            direction = correction + size / previous * direction
         return False
 
     def _factorise(self, young: Floats, shift: float) -> bool:
@@ -131,12 +131,16 @@ def _shifted_stiffness(shift: float) -> Floats:
     return stiffness
 
 
-@Compiler(cached=True, fastmath={"reassoc"})
-def _dot(a: Floats, b: Floats) -> float:
+def _dot(a: Floats, b: Floats) -> np.float64:
     """Without BLAS, whose rounding follows its thread count."""
+    return np.float64(_flat_dot(a.ravel(), b.ravel()))
+
+
+@Compiler(cached=True, fastmath={"reassoc"})
+def _flat_dot(a: Floats, b: Floats) -> float:
     total = 0.0
-    for index in range(a.size):
-        total += a.flat[index] * b.flat[index]
+    for index in range(len(a)):
+        total += a[index] * b[index]
     return total
 
 

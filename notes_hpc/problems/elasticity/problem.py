@@ -114,7 +114,8 @@ class Elasticity(Problem):
             require_extra("petsc", "petsc4py", "mpi4py")
 
     def prepare(self) -> None:
-        load_kernels(min(self.case_count, 2), min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
+        for cases in {1, min(self.case_count, 2)}:  # a refinement takes one case at a time
+            load_kernels(cases, min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
         if "solver" not in vars(self._workspace):
             self.project(np.zeros((1, *self.shape)))
             self._workspace.solver  # noqa: B018 - builds it

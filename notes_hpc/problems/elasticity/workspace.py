@@ -86,10 +86,12 @@ def workspace_of(problem: "Elasticity") -> Workspace:
 def load_kernels(cases: int, across: int) -> None:
     """On a small cantilever, with void enough to need them all."""
     from notes_hpc.problems.elasticity.direct import DirectSolver
-    from notes_hpc.problems.elasticity.strain import weighted_energies
+    from notes_hpc.problems.elasticity.strain import nodal_forces, weighted_energies
 
     fixed, none = np.zeros((across + 1, across + 1, 2), bool), np.zeros((across, across), bool)
     loads, densities = np.zeros((cases, *fixed.shape)), np.zeros(none.shape)
     fixed[:, 0], loads[:, 0, -1, 1], densities[0] = True, -1, 1
     structure = Structure(across, across, fixed, loads, np.ones(cases), none, none)
-    weighted_energies(DirectSolver(structure).displacements(young_modulus(densities)), structure.case_weights)
+    displacements = DirectSolver(structure).displacements(young_modulus(densities))
+    weighted_energies(displacements, structure.case_weights)
+    nodal_forces(densities, displacements[0])
