@@ -109,7 +109,8 @@ class ModelPlanner:
         recipe = recipe_for(problem, recipe_part(table))
         settings = ImportSettings(**part_of(table, ImportSettings))
         extras: Table = {"problem": changes} if changes else {}
-        generated = Generated(kind.key, recipe)
+        # It keeps the recipe alive, so the id cannot pass to another.
+        generated = self._memo.once("", (kind.key, id(recipe)), lambda: Generated(kind.key, recipe))
         if not (settings.files or settings.stores):
             return Dataset(f"{generated.key}-{recipe.batches}", recipe, (generated,), extras=extras)
 

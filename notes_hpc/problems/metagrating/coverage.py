@@ -46,18 +46,16 @@ def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) ->
     index_scale = problem.cover / data["cover"]
     length_scale = index_scale * problem.thickness_nm / data["thickness_nm"]
     slack = max(_FAINT_EXTINCTION * problem.cover, index_scale * data["extinction"] / 2)
+    extinction, substrate = index_scale * data["extinction"], index_scale * data["substrate"]
     ranges = {
-        "wavelength_nm": (problem.wavelength_nm, length_scale * np.array(data["wavelength_nm"])),
-        "angle_deg": (abs(problem.exit_angle_deg), np.array(data["angle_deg"])),
-        "the material's n": (index.real, index_scale * np.array(data["index"])),
-        "the material's k": (index.imag, index_scale * data["extinction"] + np.array([-slack, slack])),
-        "substrate": (
-            problem.substrate,
-            index_scale * data["substrate"] * np.array([1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK]),
-        ),
+        "wavelength_nm": (problem.wavelength_nm, length_scale, data["wavelength_nm"]),
+        "angle_deg": (abs(problem.exit_angle_deg), 1, data["angle_deg"]),
+        "the material's n": (index.real, index_scale, data["index"]),
+        "the material's k": (index.imag, 1, (max(0, extinction - slack), extinction + slack)),
+        "substrate": (problem.substrate, substrate, (1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK)),
     }
-    for name, (here, ends) in ranges.items():
-        low, high = max(0, ends.min()), ends.max()
+    for name, (here, scale, ends) in ranges.items():
+        low, high = scale * min(ends), scale * max(ends)
         if not _is_within(here, (low, high)):
             scaled = " at this thickness and cover" * (name == "wavelength_nm" and length_scale != 1)
             causes.append(f"{name} is {here:.4g}, outside {low:.4g} to {high:.4g}{scaled}")
@@ -122,7 +120,7 @@ def _angle_band(angle_deg: float) -> tuple[float, float]:
 
 
 def _rounded(values: Any) -> Any:
-    return np.vectorize(lambda value: float(f"{value:.4g}"))(values).tolist()
+    return float(f"{values:.4g}") if isinstance(values, int | float) else [_rounded(one) for one in values]
 
 
 def _effort(cell: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,9 @@ optimised locally, and the best distinct ones are kept. Good shapes change slowl
 so this finds better designs for its time than random starts alone.
 """
 
+import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -178,3 +180,9 @@ class GratingRecipe(DatasetRecipe):
             ):
                 best.append(row)
         return best[: self.designs_per_condition]
+
+
+@lru_cache(maxsize=256)
+def shared_recipe(table_json: str) -> GratingRecipe:
+    """Thousands of a sweep's conditions come to one table, which is slow to check."""
+    return GratingRecipe(**json.loads(table_json))

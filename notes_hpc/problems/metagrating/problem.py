@@ -1,5 +1,6 @@
 """The metagrating: a periodic layer of ridges that deflects a normally incident beam."""
 
+import json
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -168,9 +169,9 @@ class Metagrating(GratingSpecification):
         return Cost(seconds=mean * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=500 * size**2)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
-        from notes_hpc.problems.metagrating.dataset import GratingRecipe
+        from notes_hpc.problems.metagrating.dataset import shared_recipe
 
-        return GratingRecipe(**coverage.data_around(self, table))
+        return shared_recipe(json.dumps(coverage.data_around(self, table), default=str))
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
         return coverage.why_not_covered(self, recipe)

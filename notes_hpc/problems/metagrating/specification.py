@@ -203,6 +203,8 @@ class GratingSpecification(Problem):
         """The fewest cells that a ridge may have, and a gap."""
 
         def fewest(limit_nm: float) -> int:
+            if not limit_nm:
+                return 1
             nearest = max(1, round(limit_nm / self.width_nm(1)))
             return nearest + (self.width_nm(nearest) < limit_nm)
 
