@@ -43,7 +43,7 @@ class Driver:
                 self._executor.regroup(ranks)
                 self._backlog = Backlog((run for run in runs if run.case.cost.ranks == ranks), self._costs)
                 with self._usage.measuring(ranks):
-                    self._scheduler.run(self._activities())
+                    self._scheduler.run(self._activities(), self._is_last_wave)
         finally:
             self._stop_path.unlink(missing_ok=True)
 
@@ -62,6 +62,10 @@ class Driver:
                 self._backlog.add(self._claimed_elsewhere.popleft()[1])
             else:
                 yield None
+
+    def _is_last_wave(self) -> bool:
+        """The last runs start together, since one left over could not fill the workers by itself."""
+        return 0 < self._scattered < self._scattered + len(self._backlog) <= self._executor.workers
 
     def _start(self, run: Run) -> None:
         siblings = self._siblings.get(run.id, [])

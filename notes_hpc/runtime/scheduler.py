@@ -64,17 +64,20 @@ class Scheduler:
                 raise outcome
         return call.outcomes
 
-    def run(self, activities: Iterator[Activity | None]) -> None:
-        """Start activities while a worker would be idle, and see them all end. None means "ask later".
+    def run(self, activities: Iterator[Activity | None], hurry: Callable[[], bool] = lambda: False) -> None:
+        """Start activities while a worker would be idle or `hurry` says so, and see them all end.
 
-        An error in one, or a request to stop, lets the rest save their progress before it is raised.
+        None means "ask later". An error in one, or a request to stop, lets the rest save their progress
+        before it is raised.
         """
         exhausted = False
         while True:
             self._dispatch()
             while self._answered:
                 self._resume(self._answered.popleft().activity)
-            while not (exhausted or stop.requested()) and (self.executor.idle or not self.executor.workers):
+            while not (exhausted or stop.requested()) and (
+                self.executor.idle or not self.executor.workers or hurry()
+            ):
                 activity = next(activities, StopIteration)
                 exhausted = activity is StopIteration
                 if exhausted or activity is None:

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from notes_hpc import open_results, run
 from notes_hpc.results.ledger import read_usage
 from notes_hpc.results.store import Store
+from notes_hpc.runtime.driver import Driver
+from notes_hpc.runtime.executors.base import SerialExecutor
 from notes_hpc.runtime.scoring import chunk_sizes
 
 
@@ -66,6 +68,16 @@ def test_one_generation_is_spread_over_all_ranks_and_dear_runs_start_first(write
     cli("run", job, "--out", out, launcher=mpiexec(4))
     assert len(set(lines_of(dear))) == 3
     assert len(set(lines_of(cheap))) == 1
+
+
+def test_the_last_scattered_runs_start_together(write_job, out, monkeypatch):
+    events = []
+    start_run, collect = Driver._start, SerialExecutor.collect
+    monkeypatch.setattr(SerialExecutor, "regroup", lambda self, ranks: setattr(self, "workers", 4))
+    monkeypatch.setattr(Driver, "_start", lambda *call: (events.append("start"), start_run(*call))[1])
+    monkeypatch.setattr(SerialExecutor, "collect", lambda *call: (events.append("wait"), collect(*call))[1])
+    run(write_job(STAND_IN + "[sweep]\nseed = { count = 3 }"), out, executor="serial")
+    assert events[:4] == ["start", "start", "start", "wait"]
 
 
 def test_a_larger_budget_continues_stored_runs(write_job, out, tmp_path):
