@@ -131,3 +131,14 @@ def test_sigterm_reaches_workers_that_own_runs_and_loses_nothing(write_job, out,
         assert open_results(out).table()[["status", "solves"]].values.tolist() == [
             ["stopped", len(lines_of(log))]
         ]
+
+
+def test_a_driver_stops_cleanly_though_the_ray_head_ended_first(write_job, out, tmp_path):
+    log = tmp_path / "solves.log"
+    job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.1 }}]")
+    driver = start("run", job, "--out", out, "--executor", "ray", "--workers", 1, "--grain", "run")
+    await_solves(log, POPULATION + 1)
+    [head] = [one for one in psutil.Process(driver.pid).children() if one.name() == "gcs_server"]
+    head.kill()
+    driver.terminate()
+    assert "progress saved" in finish(driver, status=75).stderr

@@ -50,8 +50,12 @@ class RayExecutor(Executor):
         return self
 
     def __exit__(self, *_: object) -> None:
-        for actor in self._idle + [actor for actor, _ in self._flights.values()]:
-            ray.kill(actor)
+        # The others end with their handles. `ray.kill` waits on Ray's head, which pre-emption may have ended.
+        for actor, ticket in self._flights.values():
+            if ticket is not None:
+                ray.kill(actor)
+        self._idle.clear()
+        self._flights.clear()
 
     def _start_actor(self) -> None:
         actor = self._actor_class.remote()
@@ -82,8 +86,9 @@ class RayExecutor(Executor):
                 )
                 self._last_loss = str(error).strip().splitlines()[-1]
                 self._losses += 1
-                ray.kill(actor)
-                self._start_actor()
+                if not stop.requested():
+                    ray.kill(actor)
+                    self._start_actor()
             if ticket is not None:
                 finished.append((ticket, outcome))
 
