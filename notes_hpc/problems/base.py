@@ -92,7 +92,7 @@ class Problem(Settings, ABC):
         """One design's objective, or NaN."""
         self.prepare()
         with suppress(*NUMERICAL_FAILURES):
-            if math.isfinite(objective := float(self.objectives_of(np.array([design], np.float64))[0])):
+            if math.isfinite(objective := float(self.objectives_of(np.asarray(design, np.float64)[None])[0])):
                 return objective
         return math.nan
 
