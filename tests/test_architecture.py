@@ -8,7 +8,8 @@ from harness import ROOT
 PACKAGE = ROOT / "notes_hpc"
 TABLE = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
 LAYERS = ["__main__", "__init__", *TABLE, "settings", "errors", "arrays"]
-PHYSICS = {path.parent.name for path in PACKAGE.glob("problems/*/__init__.py")}
+SHARED = {"optics"}  # folders of problems/ that any physics may import
+PHYSICS = {path.parent.name for path in PACKAGE.glob("problems/*/__init__.py")} - SHARED
 
 
 def imports():
@@ -33,7 +34,8 @@ def test_imports_point_down():
 
 def test_a_physics_is_imported_only_by_itself_the_public_names_and_the_top_of_problems():
     def may_import(module, physics):
-        return module == ("__init__",) or (module[0] == "problems" and module[1] not in PHYSICS - {physics})
+        elsewhere = SHARED | PHYSICS - {physics}
+        return module == ("__init__",) or (module[0] == "problems" and module[1] not in elsewhere)
 
     uses = [(module, name[1]) for module, name in IMPORTS if name[0] == "problems" and name[1] in PHYSICS]
     assert uses

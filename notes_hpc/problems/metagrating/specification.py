@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, PrivateAttr, StrictFloat, model_val
 
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.metagrating.materials import Material, refractive_index
 from notes_hpc.problems.metagrating.objective import Corner, Objective
 from notes_hpc.problems.metagrating.stack import Polarisation, Stack
+from notes_hpc.problems.optics.materials import Material, refractive_index
 
 MAX_CORNERS = 256
 WAVELENGTH_RANGE_NM = (100, 100_000)

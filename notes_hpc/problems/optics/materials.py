@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from notes_hpc.errors import InputError
-from notes_hpc.problems.metagrating.material_table import read_table
+from notes_hpc.problems.optics.material_table import read_table
 from notes_hpc.settings import locate_file, unknown
 
 MIN_N, MAX_N, MAX_K = 0.01, 100.0, 100.0

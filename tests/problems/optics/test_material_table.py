@@ -4,7 +4,7 @@ import pytest
 from scipy.io import savemat
 
 from notes_hpc import InputError
-from notes_hpc.problems.metagrating.materials import refractive_index
+from notes_hpc.problems.optics.materials import refractive_index
 
 
 def index_from(tmp_path, content):

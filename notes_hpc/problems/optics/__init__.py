@@ -1,0 +1,1 @@
+"""What the optical problems share."""
