@@ -3,8 +3,8 @@ import pytest
 
 from notes_hpc import MBBBeam, Metagrating
 from notes_hpc.problems.elasticity.energy_map import strain_energies
-from notes_hpc.problems.metagrating import meent_solver
-from notes_hpc.problems.metagrating.near_field import field_along_ridges
+from notes_hpc.problems.metagrating.modal import meent_solver
+from notes_hpc.problems.metagrating.modal.near_field import field_along_ridges
 
 DESIGN = np.repeat([1.0, 0, 1, 0, 1, 0], [20, 6, 9, 11, 4, 14])
 

@@ -28,7 +28,7 @@ class Corner(NamedTuple):
 
     def by_meent(self, design: Floats) -> tuple[float, bool]:
         """A binary design's efficiency, or NaN if meent fails, and whether its powers add up."""
-        from notes_hpc.problems.metagrating import meent_solver
+        from notes_hpc.problems.metagrating.modal import meent_solver
 
         solve: Callable[[Stack, Floats], tuple[float, float]]
         solve, vector = meent_solver.solve, design

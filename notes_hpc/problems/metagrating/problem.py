@@ -195,7 +195,7 @@ class Metagrating(GratingSpecification):
         )
 
     def draw_field(self, axes: "Axes", design: Floats) -> bool:
-        from notes_hpc.problems.metagrating import near_field
+        from notes_hpc.problems.metagrating.modal import near_field
 
         return near_field.draw(axes, self.stack, design)
 

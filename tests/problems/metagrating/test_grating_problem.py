@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from notes_hpc import InputError, Metagrating
 from notes_hpc.errors import RunError
-from notes_hpc.problems.metagrating import meent_solver
+from notes_hpc.problems.metagrating.modal import meent_solver
 
 # One ridge of 4 + 3 cells wraps around the period. The narrowest ridge has 5 cells and the narrowest gap 6.
 WRAPPED = np.repeat([1.0, 0, 1, 0, 1, 0, 1], [4, 6, 20, 10, 5, 16, 3])

@@ -5,9 +5,10 @@ import pytest
 from scipy import linalg
 from threadpoolctl import threadpool_limits
 
-from notes_hpc.problems.metagrating import doubling, eigenmodes, meent_solver, modal
-from notes_hpc.problems.metagrating.basis import basis_of
-from notes_hpc.problems.metagrating.slicing import slicing_of
+from notes_hpc.problems.metagrating import modal
+from notes_hpc.problems.metagrating.modal import doubling, eigenmodes, meent_solver
+from notes_hpc.problems.metagrating.modal.basis import basis_of
+from notes_hpc.problems.metagrating.modal.slicing import slicing_of
 from notes_hpc.problems.metagrating.stack import Stack
 
 USUAL = Stack(1000.0, 1200.0, 325.0, 3.6, 1.45, 1.0, target_order=1, orders=20)

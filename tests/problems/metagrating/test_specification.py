@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from notes_hpc import InputError, Metagrating
-from notes_hpc.problems.metagrating.near_field import field_along_ridges
+from notes_hpc.problems.metagrating.modal.near_field import field_along_ridges
 
 DESIGN = np.repeat([1.0, 0, 1, 0, 1, 0], [20, 6, 9, 11, 4, 14])
 USUAL = {"wavelength_nm": 1100, "angle_deg": 60, "material": 3.55, "cells": 64, "orders": 12}

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
-from notes_hpc.problems.metagrating import eigenmodes
-from notes_hpc.problems.metagrating.basis import basis_of
-from notes_hpc.problems.metagrating.modal import cell_series
+from notes_hpc.problems.metagrating.modal import cell_series, eigenmodes
+from notes_hpc.problems.metagrating.modal.basis import basis_of
 from notes_hpc.problems.metagrating.stack import Stack
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ Fields are indexed (face, order, column), from the substrate up. Column 0 is the
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.problems.metagrating.basis import Basis
 from notes_hpc.problems.metagrating.dense import (
     Matrix,
     allocate,
@@ -18,7 +17,8 @@ from notes_hpc.problems.metagrating.dense import (
     padded,
     product,
 )
-from notes_hpc.problems.metagrating.layer import Layer
+from notes_hpc.problems.metagrating.modal.basis import Basis
+from notes_hpc.problems.metagrating.modal.layer import Layer
 
 # The corrected amplitude errs by the product of the two fields' residuals, and the gradient by either one.
 _MAX_RESIDUAL = 1e-7

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.metagrating.basis import basis_of
+from notes_hpc.problems.metagrating.modal.basis import basis_of
 from notes_hpc.problems.metagrating.stack import Stack
 
 _MAX_DOUBLINGS = 8

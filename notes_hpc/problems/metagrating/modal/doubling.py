@@ -4,7 +4,6 @@ import numpy as np
 
 from notes_hpc.arrays import Complexes
 from notes_hpc.problems.compiling import compiled
-from notes_hpc.problems.metagrating.basis import Basis
 from notes_hpc.problems.metagrating.dense import (
     Matrix,
     add_product,
@@ -14,9 +13,10 @@ from notes_hpc.problems.metagrating.dense import (
     multiply,
     product,
 )
-from notes_hpc.problems.metagrating.fields import slab_parts, solve_fields
-from notes_hpc.problems.metagrating.layer import Layer, build_layer
-from notes_hpc.problems.metagrating.slicing import Slicing
+from notes_hpc.problems.metagrating.modal.basis import Basis
+from notes_hpc.problems.metagrating.modal.fields import slab_parts, solve_fields
+from notes_hpc.problems.metagrating.modal.layer import Layer, build_layer
+from notes_hpc.problems.metagrating.modal.slicing import Slicing
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, special
 
 from notes_hpc.arrays import Complexes, Floats, Integers
-from notes_hpc.problems.metagrating.basis import Basis
+from notes_hpc.problems.metagrating.modal.basis import Basis
 
 _ENERGY_TOLERANCE = 1e-7
 _PANEL_NODES = 512

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.problems.metagrating.basis import Basis
 from notes_hpc.problems.metagrating.dense import (
     Matrix,
     allocate,
@@ -23,7 +22,8 @@ from notes_hpc.problems.metagrating.dense import (
     multiply_symmetric,
     padded,
 )
-from notes_hpc.problems.metagrating.slicing import Slicing
+from notes_hpc.problems.metagrating.modal.basis import Basis
+from notes_hpc.problems.metagrating.modal.slicing import Slicing
 
 
 class Layer(NamedTuple):

@@ -12,9 +12,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from notes_hpc.arrays import Complexes, Floats
-from notes_hpc.problems.metagrating import doubling, eigenmodes
-from notes_hpc.problems.metagrating.basis import basis_of
-from notes_hpc.problems.metagrating.slicing import slicing_of
+from notes_hpc.problems.metagrating.modal import doubling, eigenmodes
+from notes_hpc.problems.metagrating.modal.basis import basis_of
+from notes_hpc.problems.metagrating.modal.slicing import slicing_of
 from notes_hpc.problems.metagrating.stack import Stack
 
 _thread_pools = cache(ThreadpoolController)
