@@ -6,10 +6,10 @@ Unknowns are numbered across the shorter side first. Each has a row of the band,
 import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
+from notes_hpc.numerics.simd import LANES, load, splat, store, subtract_product
 from notes_hpc.problems.elasticity.shapes import elements_around
 from notes_hpc.problems.elasticity.structure import CORNERS, Structure
 from notes_hpc.problems.elasticity.tiles import at, kernel
-from notes_hpc.problems.simd import LANES, load, splat, store, subtract_product
 
 
 class BandCholesky:

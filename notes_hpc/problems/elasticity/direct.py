@@ -7,7 +7,7 @@ from threading import Lock
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.compiling import Compiler
+from notes_hpc.numerics.compiling import Compiler
 from notes_hpc.problems.elasticity import void
 from notes_hpc.problems.elasticity.band import BandCholesky
 from notes_hpc.problems.elasticity.direct_cost import MAX_BANDED_ELEMENTS

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
+from notes_hpc.numerics.simd import LANES, load
 from notes_hpc.problems.elasticity.dissection import LEAF_ELEMENTS, TILE, Dissection
 from notes_hpc.problems.elasticity.tiles import (
     add_expanded,
@@ -24,7 +25,6 @@ from notes_hpc.problems.elasticity.tiles import (
     subtract_outer,
     zero_tile,
 )
-from notes_hpc.problems.simd import LANES, load
 
 _TILE_NODES = TILE // 2
 _VECTOR_NODES = LANES // 2

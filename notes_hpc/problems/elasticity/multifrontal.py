@@ -3,10 +3,10 @@
 import numpy as np
 
 from notes_hpc.arrays import Floats
+from notes_hpc.numerics.simd import LANES
 from notes_hpc.problems.elasticity import frontal, substitution
 from notes_hpc.problems.elasticity.dissection import dissect
 from notes_hpc.problems.elasticity.structure import Structure
-from notes_hpc.problems.simd import LANES
 
 
 class FrontalCholesky:

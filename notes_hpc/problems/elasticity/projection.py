@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from notes_hpc.arrays import Floats, Integers
-from notes_hpc.problems.compiling import compiled
+from notes_hpc.numerics.compiling import compiled
 
 # Logits up to this size need no shift, and their exponentials leave room for any offset.
 _PLAIN_LOGIT = 100.0

@@ -7,7 +7,7 @@ the assembled matrix does not: in stiff parts that move far. Displacements are (
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.compiling import Compiler, compiled
+from notes_hpc.numerics.compiling import Compiler, compiled
 from notes_hpc.problems.elasticity.structure import POISSON_RATIO
 
 _STRETCH = 1 / (1 - POISSON_RATIO**2)

@@ -1,6 +1,7 @@
 """Forward and back substitution with the multifrontal factor, for one load case or for several at once."""
 
 from notes_hpc.arrays import Floats
+from notes_hpc.numerics.simd import LANES, load, multiply, splat, store, subtract_product
 from notes_hpc.problems.elasticity.dissection import TILE, Dissection
 from notes_hpc.problems.elasticity.frontal import Factor, column_start, tile_count
 from notes_hpc.problems.elasticity.tiles import (
@@ -12,7 +13,6 @@ from notes_hpc.problems.elasticity.tiles import (
     store_tile,
     subtract_outer,
 )
-from notes_hpc.problems.simd import LANES, load, multiply, splat, store, subtract_product
 
 _TAIL = TILE - LANES  # where the last vector of a tile's row starts
 

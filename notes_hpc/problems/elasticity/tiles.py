@@ -12,9 +12,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from notes_hpc.arrays import Booleans, Floats, Integers
-from notes_hpc.problems.compiling import Compiler
+from notes_hpc.numerics.compiling import Compiler
+from notes_hpc.numerics.simd import LANES, VECTOR, add, load, multiply, splat, store, subtract_product
 from notes_hpc.problems.elasticity.dissection import TILE
-from notes_hpc.problems.simd import LANES, VECTOR, add, load, multiply, splat, store, subtract_product
 
 type Tile = tuple[Any, ...]
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from notes_hpc.arrays import Booleans, Floats, Integers
-from notes_hpc.problems.compiling import compiled
+from notes_hpc.numerics.compiling import compiled
 
 type _States = NDArray[np.int8]
 

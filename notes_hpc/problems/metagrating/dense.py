@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from notes_hpc.problems.compiling import Compiler
+from notes_hpc.numerics.compiling import Compiler
 from notes_hpc.problems.metagrating import tiles
 
 type Matrix = NDArray[Any]

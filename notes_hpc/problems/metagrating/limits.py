@@ -6,7 +6,7 @@ Values index pairs: 0 for a gap and 1 for a ridge.
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.compiling import compiled
+from notes_hpc.numerics.compiling import compiled
 from notes_hpc.problems.metagrating.dense import kernel
 
 

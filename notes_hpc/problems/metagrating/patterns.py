@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
-from notes_hpc.problems.compiling import compiled
+from notes_hpc.numerics.compiling import compiled
 from notes_hpc.problems.metagrating.modal import cell_gradient, cell_series
 
 type Pullback = Callable[[Complexes], Floats]  # carries a gradient by the series back to the vector

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from notes_hpc.problems.simd import LANES, fused_multiply_add
+from notes_hpc.numerics.simd import LANES, fused_multiply_add
 
 _WIDTH = 8
 _ROW = ir.VectorType(ir.DoubleType(), _WIDTH)

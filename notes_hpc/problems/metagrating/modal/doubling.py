@@ -3,7 +3,7 @@
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.problems.compiling import compiled
+from notes_hpc.numerics.compiling import compiled
 from notes_hpc.problems.metagrating.dense import (
     Matrix,
     add_product,

@@ -6,13 +6,14 @@ Addresses are flat offsets into C-contiguous arrays and are not checked.
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import models, register_model
 
-# One native register: 512 bits where the CPU has them, otherwise 256.
-LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+# A vector is one register of the CPU that numba compiles for, which NUMBA_CPU_NAME=generic changes.
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+LANES = 8 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 4
 
 _VECTOR_IR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE_IR = ir.IntType(32)
@@ -42,6 +43,8 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
+    """Return the vector that starts at a flat offset of an array."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, arguments), typ=_VECTOR_IR, align=8)
 
@@ -50,6 +53,8 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Write a vector at a flat offset of an array."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=8)
 
@@ -58,6 +63,8 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
+    """Return a vector with the same value in every lane."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_VECTOR_IR(None), arguments[0], _LANE_IR(0))
         return builder.shuffle_vector(first, first, ir.VectorType(_LANE_IR, LANES)(None))
@@ -66,7 +73,7 @@ def splat(_: Any, value: Any) -> Any:
 
 
 def fused_multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
-    """Emits a b + total, for vectors of any width."""
+    """Emit the instruction for a b + total, for vectors of any width."""
     signature = ir.FunctionType(a.type, [a.type] * 3)
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.fmuladd.v{a.type.count}f64")
     return builder.call(function, [a, b, total])
@@ -82,6 +89,8 @@ def _binary(build: Callable[..., Any]) -> Any:
 
 @intrinsic
 def subtract_product(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """Return total - a b, lane by lane."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, a, b = arguments
         return fused_multiply_add(builder, builder.fneg(a), b, total)
