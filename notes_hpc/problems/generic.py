@@ -109,6 +109,8 @@ class SmoothRecipe(_ForAProblem):
 class DescentRecipe(_ForAProblem):
     """With gradients: L-BFGS on the logits, from smooth random starts."""
 
+    revision: ClassVar[int] = 2
+
     batches: PositiveInt = 16
     starts: PositiveInt = 4  # in each batch
     solves: int = Field(default=120, ge=SOLVES_TO_DESCEND)  # for each start, with a gradient counted as two

@@ -75,13 +75,19 @@ class Descent(NamedTuple):
 def lbfgs(
     loss: Loss, start: Floats, *, steps: int, tolerance: float, bounds: tuple[float, float] | None = None
 ) -> Descent:
-    """SciPy's L-BFGS-B, until a step gains less than `tolerance`, a loss is NaN or `steps` are taken."""
-    from scipy.optimize import Bounds, minimize
+    """Minimise `loss` by SciPy's L-BFGS-B, taking the same steps whatever the unit of the loss.
+
+    The first step has length 1, so scale the vector to suit. The descent ends when an iteration gains no
+    more than `tolerance` times the loss's magnitude, when a loss is NaN, or after `steps` calls of `loss`.
+    """
+    from scipy.linalg import norm
+    from scipy.optimize import Bounds, OptimizeResult, minimize
 
     least, best, taken = math.inf, start, 0
+    first_slope = previous = math.nan
 
-    def watched(vector: Floats) -> tuple[float, Floats]:
-        nonlocal least, best, taken
+    def rescaled(vector: Floats) -> tuple[float, Floats]:
+        nonlocal least, best, taken, first_slope, previous
         taken += 1
         if taken > steps:
             raise _EndOfDescentError
@@ -90,12 +96,24 @@ def lbfgs(
             raise _EndOfDescentError
         if value < least:
             least, best = value, vector.copy()
-        return value, gradient
+        if taken == 1:  # SciPy's first step is the gradient itself, which has the unit of the loss
+            first_slope = float(norm(gradient, check_finite=False)) or 1.0
+            previous = value / first_slope
+        return value / first_slope, gradient / first_slope
 
-    options = {"ftol": tolerance, "gtol": 0, "maxfun": steps + 1, "maxiter": steps + 1}
+    def end_if_settled(intermediate_result: OptimizeResult) -> None:
+        """Replaces SciPy's `ftol`, which is absolute for losses below 1."""
+        nonlocal previous
+        if previous - intermediate_result.fun <= tolerance * abs(previous):
+            raise _EndOfDescentError
+        previous = intermediate_result.fun
+
+    options = {"ftol": 0, "gtol": 0, "maxfun": steps + 1, "maxiter": steps + 1}
+    box = Bounds(*bounds) if bounds else None
     with suppress(_EndOfDescentError):
-        box = Bounds(*bounds) if bounds else None
-        minimize(watched, start, jac=True, method="L-BFGS-B", bounds=box, options=options)
+        minimize(
+            rescaled, start, jac=True, method="L-BFGS-B", bounds=box, callback=end_if_settled, options=options
+        )
     return Descent(best, taken > steps)
 
 

@@ -20,6 +20,7 @@ _SOLVES_PER_DESIGN = 1000  # roughly, with the starts that miss the cut
 
 class PaperGratingRecipe(DatasetRecipe):
     periodic: ClassVar[bool] = True
+    revision: ClassVar[int] = 2
     training_defaults: ClassVar[Mapping[str, Any]] = {
         **PAPER_SCHEDULE,
         "latent_size": 25,
