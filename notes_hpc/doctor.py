@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from threadpoolctl import threadpool_info
 
 from notes_hpc.errors import InputError, require_extra
+from notes_hpc.numerics.memory import gigabytes, local_memory_bytes
+from notes_hpc.numerics.threads import one_thread
 from notes_hpc.problems.trials import Trial, trials
 from notes_hpc.runtime import resources
-from notes_hpc.runtime.executors.base import one_thread
 from notes_hpc.runtime.launch import Launch
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def _libraries() -> str:
 
 
 def _node() -> str:
-    memory = resources.gigabytes(resources.local_memory_bytes())
+    memory = gigabytes(local_memory_bytes())
     return f"{platform.node()}, {platform.machine()}: {resources.local_cpus()} usable cores and {memory}"
 
 

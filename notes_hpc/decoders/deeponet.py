@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from notes_hpc.arrays import Booleans, Floats, NamedArrays, Singles
 from notes_hpc.decoders import model_file, network
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.threads import one_blas_thread
 
 # Cells are decoded in fixed tiles, one design at a time, so BLAS always sees the same shapes and rounds
 # the same way. A tile's basis stays in cache across a batch, and is too small for BLAS to thread.
@@ -109,7 +109,7 @@ class GridDecoder:
     def _basis_chunks(self) -> Iterator[Singles]:
         """The trunk's output, as (tiles, 1, basis_size, tile_cells) arrays."""
         for start in range(0, len(self._tiles), _TILES_PER_CHUNK):
-            with threadpool_limits(1):
+            with one_blas_thread():
                 chunk = np.array(
                     [self._basis(tile) for tile in self._tiles[start : start + _TILES_PER_CHUNK]]
                 )

@@ -1,12 +1,9 @@
 """Gradient descent on the DeepONet's weights. No other module imports torch."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from notes_hpc.arrays import Floats, NamedArrays, Singles
 from notes_hpc.decoders import network
@@ -38,18 +35,6 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("device = 'cuda', but torch finds no CUDA device: use 'auto' or 'cpu'")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums are split by thread, so weights would otherwise depend on the machine's core count."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class Fit:

@@ -10,10 +10,11 @@ from scipy.special import expit
 from notes_hpc.arrays import Booleans, Integers, NamedArrays, Singles
 from notes_hpc.decoders import network
 from notes_hpc.decoders.deeponet import Decoder, TrainingRecord
-from notes_hpc.decoders.fitting import Fit, one_thread
+from notes_hpc.decoders.fitting import Fit
 from notes_hpc.decoders.pca import PrincipalComponents
 from notes_hpc.decoders.settings import TrainingSettings
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.threads import one_thread
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
 
 

@@ -14,12 +14,12 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.files.designs import EXPORT_TITLE
 from notes_hpc.files.picture import as_picture
+from notes_hpc.numerics.threads import one_thread
 from notes_hpc.problems.exchange import Exchange, Exported, Sheet, exchange_for
 from notes_hpc.problems.kinds import built_in
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.results.reader import Attributes, Results
 from notes_hpc.results.store import Store
-from notes_hpc.runtime.executors.base import one_thread
 from notes_hpc.runtime.progress import say
 from notes_hpc.settings import expand_home, unknown, within
 

@@ -11,11 +11,11 @@ from notes_hpc.files.layout import Layout, dimensions
 from notes_hpc.files.picture import Shade
 from notes_hpc.job.file import Job, load_job
 from notes_hpc.job.sweep import expand, sections
+from notes_hpc.numerics.threads import one_thread
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.exchange import exchange_for
 from notes_hpc.problems.kinds import find_kind
 from notes_hpc.report.naming import Labels, telling_keys
-from notes_hpc.runtime.executors.base import one_thread
 from notes_hpc.runtime.progress import showing
 from notes_hpc.settings import expand_home, files_located_by, within
 

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import recipes_of
+from notes_hpc.numerics.threads import one_thread
 from notes_hpc.results.gather import gather
 from notes_hpc.results.reader import Results, open_results
 from notes_hpc.runtime import stages, stop
 from notes_hpc.runtime.choices import ExecutorName, Grain
-from notes_hpc.runtime.executors.base import Executor, one_thread
+from notes_hpc.runtime.executors.base import Executor
 from notes_hpc.runtime.forecast import forecast
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.progress import say

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from notes_hpc.job.model import Dataset
 from notes_hpc.job.plan import Run, cases_of, recipes_of
+from notes_hpc.numerics.memory import gigabytes
 from notes_hpc.runtime.backlog import run_seconds
-from notes_hpc.runtime.resources import gigabytes, memory_bytes_per_rank
+from notes_hpc.runtime.resources import memory_bytes_per_rank
 from notes_hpc.runtime.work import Needs, Work
 
 _BYTES_PER_SOLVE = 250  # a latent of some 60 single-precision numbers, with its score and time

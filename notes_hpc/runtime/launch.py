@@ -11,12 +11,12 @@ from pydantic import PositiveInt
 
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import Run, cases_of
+from notes_hpc.numerics.memory import gigabytes, local_memory_bytes
 from notes_hpc.runtime import resources, stop
 from notes_hpc.runtime.choices import ExecutorName, Grain
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
 from notes_hpc.runtime.executors.ray_cluster import ray_cluster
 from notes_hpc.runtime.progress import say
-from notes_hpc.runtime.resources import gigabytes
 from notes_hpc.settings import Settings
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Launch(Settings):
             for case in cases_of(runs):
                 case.problem.check_installed()
             largest = max(cases_of(runs), key=resources.memory_bytes_per_rank)
-            resources.require_memory(largest, resources.local_memory_bytes(), "this machine")
+            resources.require_memory_for(largest)
 
     def check_ranks(self, runs: list[Run], world: "Intracomm | None") -> None:
         worker_ranks = world.size - 1 if world else 1
@@ -97,7 +97,7 @@ class Launch(Settings):
         is_local = not self.ray_address and len(nodes) <= 1
         workers, each_bytes = self.workers, _memory_bytes(runs)
         if is_local:
-            that_fit = max(1, resources.local_memory_bytes() // each_bytes)
+            that_fit = max(1, local_memory_bytes() // each_bytes)
             if workers and workers > that_fit and each_bytes > 2 * resources.PROCESS_BYTES:
                 say(f"only {that_fit} of {workers} workers fit in memory, at {gigabytes(each_bytes)} each")
                 workers = that_fit

@@ -11,7 +11,8 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from notes_hpc.errors import RunError
-from notes_hpc.runtime.executors.base import environment, execute, outside_mpi, pack, unpack
+from notes_hpc.numerics.variables import environment, outside_mpi
+from notes_hpc.runtime.executors.base import execute, pack, unpack
 from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
 from notes_hpc.search.scorer import Final, Scorer
 

@@ -3,10 +3,12 @@
 import os
 import sys
 
+import numpy as np
 import pytest
 from harness import STAND_IN, cli
 
-from notes_hpc import InputError, open_results, run
+from notes_hpc import InputError, MBBBeam, open_results, run
+from notes_hpc.numerics import memory
 from notes_hpc.runtime import resources
 from notes_hpc.runtime.launch import Launch
 
@@ -43,11 +45,13 @@ def test_control_groups_bound_cores_and_memory(tmp_path, monkeypatch):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(resources, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(resources, "_GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
-    assert (resources.local_cpus(), resources.local_memory_bytes()) == (3, 123456)
+    assert (resources.local_cpus(), memory.local_memory_bytes()) == (3, 123456)
+    with pytest.raises(InputError, match=r"77 x 31 needs about .* this machine has 0\.0 GB"):
+        MBBBeam(width=77, height=31, volume=0.5).evaluate(np.ones((1, 31, 77)))
 
 
 def test_a_timed_solve_takes_any_limit_and_imports_only_from_where_its_parent_does(

@@ -1,15 +1,14 @@
 """The solver for large grids: multigrid-preconditioned CG on any number of ranks, in PETSc."""
 
 import math
-from functools import cache
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.threads import one_blas_thread
 from notes_hpc.problems.elasticity import petsc_cost, petsc_krylov
 from notes_hpc.problems.elasticity.direct import DirectSolver
 from notes_hpc.problems.elasticity.petsc_options import Options
@@ -28,13 +27,6 @@ _ITERATIONS_BEFORE_FAILURE = 400
 # Stands in for forced void, whose nodes stay in the matrix. The energy check still takes the void as empty.
 _LEAST_MODULUS = 1e-13
 _ENTRIES_PER_NODE = 36
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 _ONE_AT_A_TIME = Lock()  # PETSc is not safe for threads
 
 
@@ -96,7 +88,7 @@ class PetscSolver:
         PETSc.garbage_cleanup(self._communicator)
         self.iterations, compliance = 0, math.nan
         try:
-            with _thread_pools().limit(limits=1), np.errstate(all="ignore"):
+            with one_blas_thread(), np.errstate(all="ignore"):
                 compliance = self._solve_cases(young, displacements)
         finally:
             self.converged = math.isfinite(compliance)

@@ -5,44 +5,33 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from notes_hpc.errors import require_extra
+from notes_hpc.numerics.variables import environment, is_launched_rank, launcher_variables
 
-_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")
-_LAUNCHER_MARKS = ("PMI_FD", "PMI_PORT", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 # Without these, MPICH and Open MPI listen on every interface even in a world of one.
-_NO_NETWORK = {"UCX_TLS": "self,sm", "OMPI_MCA_btl": "self"}
+_NO_NETWORK = {
+    "UCX_TLS": "self,sm",
+    "OMPI_MCA_btl": "self",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_ess_singleton_isolated": "1",
+}
 _REPORTING_OPTIONS = ("log_", "info", "memory_view", "malloc_", "options_")
 _ARGUMENTS = ["notes-hpc", "-no_signal_handler", "-skip_petscrc", "-options_left", "0"]
 
 
-def mpi_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """What MPI should see as it starts: a launcher's rank as it is, and anything else cut off."""
+def variables_for_mpi() -> dict[str, str | None]:
+    """Return the changes to the environment that MPI should start under. None unsets a variable.
+
+    A launcher's own rank needs none. Any other process starts alone, cut off from Slurm and the network.
+    """
     # A Ray worker inherits the variables of the `srun` step that started Ray, but is none of its ranks.
-    if "RAY_RAYLET_PID" not in environment and any(mark in environment for mark in _LAUNCHER_MARKS):
-        return dict(environment)
-    kept = {name: value for name, value in environment.items() if not name.startswith(_LAUNCHER_PREFIXES)}
-    return kept | _NO_NETWORK
-
-
-@contextmanager
-def _environment_for_mpi() -> Iterator[None]:
-    """Undone afterwards, or a job submitted from this process would inherit it and lose its network."""
-    before = dict(os.environ)
-    during = mpi_environment(before)
-    for name in before.keys() - during.keys():
-        del os.environ[name]
-    os.environ.update(during)
-    try:
-        yield
-    finally:
-        for name in during.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+    if is_launched_rank() and "RAY_RAYLET_PID" not in os.environ:
+        return {}
+    hidden = [*launcher_variables(), *(name for name in os.environ if name.startswith("SLURM_"))]
+    return {**dict.fromkeys(hidden), **_NO_NETWORK}
 
 
 def _reclaim_signals() -> None:
@@ -69,7 +58,8 @@ def _discard_ambient_options(petsc: Any) -> None:
 def _start() -> Any:
     require_extra("petsc", "petsc4py", "mpi4py")
     petsc4py = import_module("petsc4py")
-    with _environment_for_mpi():
+    # Undone afterwards, or a job submitted from this process would inherit it and lose its network.
+    with environment(**variables_for_mpi()):
         mpi = import_module("mpi4py.MPI")
     _reclaim_signals()
     if "petsc4py.PETSc" in sys.modules:  # the application started PETSc, and its choices stand

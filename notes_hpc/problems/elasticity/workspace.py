@@ -5,10 +5,9 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import psutil
 
 from notes_hpc.arrays import Booleans
-from notes_hpc.errors import InputError
+from notes_hpc.numerics.memory import require_memory
 from notes_hpc.problems.elasticity.structure import Solver, Structure, young_modulus
 
 if TYPE_CHECKING:
@@ -28,12 +27,7 @@ class Workspace:
 
     def _require_memory(self, ranks: int) -> None:
         problem = self._problem
-        needed_gb, present_gb = self.cost.memory_bytes / ranks / 1e9, psutil.virtual_memory().total / 1e9
-        if needed_gb > present_gb:
-            raise InputError(
-                f"a grid of {problem.width} x {problem.height} needs about "
-                f"{needed_gb:.1f} GB a rank, and this machine has {present_gb:.1f} GB"
-            )
+        require_memory(self.cost.memory_bytes / ranks, f"a grid of {problem.width} x {problem.height}")
 
     @cached_property
     def structure(self) -> Structure:

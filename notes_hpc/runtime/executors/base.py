@@ -4,11 +4,9 @@ import os
 import pickle
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-
-from threadpoolctl import threadpool_limits
 
 from notes_hpc.errors import InputError, Interrupted, RunError, StorageError
 from notes_hpc.problems import kinds
@@ -18,10 +16,6 @@ if TYPE_CHECKING:
 
 # Called with the ranks that share it, or None. Its outcome is its value, or an error as data.
 type Task = Callable[["Intracomm | None"], Any]
-
-# A child process that has these takes itself for a rank of its parent's MPI job.
-LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_")
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class WorkerLost(RunError):
@@ -106,35 +100,3 @@ def defer_to_driver() -> None:
     """A worker woken by a task must not take the core of the driver, which has others to hand out."""
     with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def _set_variables(variables: Mapping[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-
-@contextmanager
-def environment(**variables: str | None) -> Iterator[None]:
-    """Set them for the block. None unsets one."""
-    before = {name: os.environ.get(name) for name in variables}
-    _set_variables(variables)
-    try:
-        yield
-    finally:
-        _set_variables(before)
-
-
-def outside_mpi() -> AbstractContextManager[None]:
-    """For starting processes that may start an MPI of their own, as PETSc does."""
-    return environment(**{name: None for name in os.environ if name.startswith(LAUNCHER_VARIABLES)})
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Threaded BLAS rounds differently, and fights the other workers for cores."""
-    # The variables reach libraries that load later, and child processes.
-    with environment(**ONE_THREAD), threadpool_limits(1):
-        yield

@@ -8,9 +8,9 @@ import ray
 from threadpoolctl import threadpool_limits
 
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.threads import ONE_THREAD
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import (
-    ONE_THREAD,
     Executor,
     Task,
     WorkerLost,

@@ -20,8 +20,9 @@ from typing import Any
 from unittest import mock
 
 from notes_hpc.errors import InputError, RunError
-from notes_hpc.runtime.executors.base import environment, outside_mpi
-from notes_hpc.runtime.resources import allocated_cpus, local_memory_bytes
+from notes_hpc.numerics.memory import local_memory_bytes
+from notes_hpc.numerics.variables import environment, outside_mpi
+from notes_hpc.runtime.resources import allocated_cpus
 
 _OBJECT_STORE_BYTES = 2**29  # only final designs pass through it; the default reserves 30% of the node
 _JOIN_SECONDS = 120.0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from notes_hpc.job.plan import Case, Run
 from notes_hpc.results.status import SolveCosts
 from notes_hpc.runtime.backlog import run_seconds
-from notes_hpc.runtime.resources import memory_bytes_per_rank, require_memory
+from notes_hpc.runtime.resources import memory_bytes_per_rank, require_memory_for
 from notes_hpc.runtime.slurm.site import Site
 
 
@@ -31,7 +31,7 @@ class Array(NamedTuple):
 
 def _resources(case: Case, core_seconds: float, site: Site, workers: int | None) -> Resources:
     memory_bytes = memory_bytes_per_rank(case)
-    require_memory(case, 1e9 * (site.node_memory_gb or math.inf), "a node")
+    require_memory_for(case, 1e9 * (site.node_memory_gb or math.inf))
     ranks, at_once = case.cost.ranks, case.search.solves_at_once
     if not workers:
         # A long run gets more workers, in a number that divides its generations evenly.

@@ -9,21 +9,20 @@ from itertools import takewhile
 from pathlib import Path
 
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.variables import launcher_variables
 from notes_hpc.results.store import Store
-from notes_hpc.runtime.executors.base import LAUNCHER_VARIABLES
 from notes_hpc.runtime.slurm.site import Site
 
 _DIRECTIVE = "#SBATCH "
 # Of a job that `submit` is called in. A new job would inherit those that it does not set itself.
-_ENCLOSING_JOB = ("ARRAY_", "CPU_BIND", "CPUS_PER_", "MEM_PER_", "NTASKS", "PTY_", "STEP", "TRES_PER_")
+_ENCLOSING_JOB = ("ARRAY_", "CPU_BIND", "CPUS_PER_", "MEM_PER_", "NTASKS", "PTY_", "TRES_PER_")
 # A user's defaults for squeue would hide queued jobs, or list ended ones.
-_WITHHELD_VARIABLES = ("SQUEUE_", *LAUNCHER_VARIABLES, *(f"SLURM_{name}" for name in _ENCLOSING_JOB))
+_WITHHELD_VARIABLES = ("SQUEUE_", *(f"SLURM_{name}" for name in _ENCLOSING_JOB))
 
 
 def _call(*command: str, folder: Path | None = None) -> str:
-    variables = {
-        name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD_VARIABLES)
-    }
+    withheld = {*launcher_variables(), *(name for name in os.environ if name.startswith(_WITHHELD_VARIABLES))}
+    variables = {name: value for name, value in os.environ.items() if name not in withheld}
     try:
         result = subprocess.run(
             command, cwd=folder, env=variables, capture_output=True, errors="replace", check=False

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from notes_hpc.problems.elasticity.petsc_start import mpi_environment
+from notes_hpc.problems.elasticity.petsc_start import variables_for_mpi
 
 ON_RANKS = """
 import json, weakref
@@ -126,9 +126,11 @@ def test_a_forecast_imports_neither_petsc_nor_numba():
     assert run(sys.executable, "-c", code).returncode == 0
 
 
-def test_only_a_launchers_own_ranks_keep_the_network():
-    rank = {"PMI_FD": "9", "PMI_RANK": "1", "UCX_TLS": "rc"}
-    assert mpi_environment(rank) == rank
-    ray_worker = mpi_environment(rank | {"RAY_RAYLET_PID": "7"})
-    assert not any(name.startswith("PMI") for name in ray_worker)
-    assert ray_worker["UCX_TLS"] == mpi_environment({})["UCX_TLS"] == "self,sm"
+def test_only_a_launchers_own_ranks_keep_the_launcher_slurm_and_the_network(monkeypatch):
+    launched = {"PMIX_RANK": "1", "PMIX_NAMESPACE": "step", "SLURM_STEP_ID": "0", "SLURM_NODELIST": "n1"}
+    monkeypatch.setattr(os, "environ", launched | {"PMIX_MCA_gds": "hash", "UCX_TLS": "rc"})
+    assert variables_for_mpi() == {}
+    os.environ["RAY_RAYLET_PID"] = "7"
+    changes = variables_for_mpi()
+    assert {name for name, value in changes.items() if value is None} == launched.keys()
+    assert changes["UCX_TLS"] == "self,sm"

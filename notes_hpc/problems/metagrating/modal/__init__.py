@@ -6,19 +6,16 @@ for ridges much finer than a cell, and not for a uniform medium of some index in
 """
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.numerics.threads import one_blas_thread
 from notes_hpc.problems.metagrating.modal import doubling, eigenmodes
 from notes_hpc.problems.metagrating.modal.basis import basis_of
 from notes_hpc.problems.metagrating.modal.slicing import slicing_of
 from notes_hpc.problems.metagrating.stack import Stack
-
-_thread_pools = cache(ThreadpoolController)
-
 
 type Strip = tuple[float, float]  # the start and the width, in cells, of the part that a cell's value fills
 
@@ -66,7 +63,7 @@ def _solve(stack: Stack, series: Complexes, *, with_gradient: bool) -> tuple[flo
             return value, by_series
     try:
         # BLAS rounds by its thread count.
-        with _thread_pools().limit(limits=1), np.errstate(invalid="ignore"):
+        with one_blas_thread(), np.errstate(invalid="ignore"):
             return eigenmodes.solve(basis, series, with_gradient)
     except np.linalg.LinAlgError:
         return math.nan, np.full_like(series, math.nan)
