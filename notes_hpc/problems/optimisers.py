@@ -11,6 +11,7 @@ from notes_hpc.arrays import Floats, NamedArrays, Singles
 
 GRADIENT_SOLVES = 2  # what a solve with its gradient counts for
 SOLVES_TO_DESCEND = GRADIENT_SOLVES + 1  # one is always kept back, to score where a descent ends
+_MAX_STEEPENING = 10  # of the gradient, over its length at the start of L-BFGS
 
 type Loss = Callable[[Floats], tuple[float, Floats]]
 
@@ -84,36 +85,48 @@ def lbfgs(
     from scipy.optimize import Bounds, OptimizeResult, minimize
 
     least, best, taken = math.inf, start, 0
-    first_slope = previous = math.nan
+    latest: tuple[Floats, float, Floats] | None = None  # a vector, its loss and its gradient
+    unit = previous = math.nan
 
     def rescaled(vector: Floats) -> tuple[float, Floats]:
-        nonlocal least, best, taken, first_slope, previous
-        taken += 1
-        if taken > steps:
-            raise _EndOfDescentError
-        value, gradient = loss(vector)
+        nonlocal least, best, taken, latest, unit, previous
+        if latest is None or not np.array_equal(vector, latest[0]):
+            taken += 1
+            if taken > steps:
+                raise _EndOfDescentError
+            latest = vector.copy(), *loss(vector)
+        vector, value, gradient = latest
         if math.isnan(value):
             raise _EndOfDescentError
         if value < least:
-            least, best = value, vector.copy()
-        if taken == 1:  # SciPy's first step is the gradient itself, which has the unit of the loss
-            first_slope = float(norm(gradient, check_finite=False)) or 1.0
-            previous = value / first_slope
-        return value / first_slope, gradient / first_slope
+            least, best = value, vector
+        if math.isnan(unit):  # until SciPy knows any curvature, its step is the gradient itself
+            unit = float(norm(gradient, check_finite=False)) or 1.0
+            previous = value / unit
+        return value / unit, gradient / unit
 
-    def end_if_settled(intermediate_result: OptimizeResult) -> None:
-        """Replaces SciPy's `ftol`, which is absolute for losses below 1."""
-        nonlocal previous
-        if previous - intermediate_result.fun <= tolerance * abs(previous):
+    def after_iteration(intermediate_result: OptimizeResult) -> None:
+        nonlocal previous, unit
+        if previous - intermediate_result.fun <= tolerance * abs(previous):  # `ftol` is absolute below 1
             raise _EndOfDescentError
         previous = intermediate_result.fun
+        if latest and norm(latest[2], check_finite=False) > _MAX_STEEPENING * unit:
+            unit = math.nan
+            raise StopIteration  # it has left a plateau, so it starts again in a larger unit
 
-    options = {"ftol": 0, "gtol": 0, "maxfun": steps + 1, "maxiter": steps + 1}
+    options = {"ftol": 0, "gtol": 0, "maxfun": math.inf, "maxiter": math.inf}
     box = Bounds(*bounds) if bounds else None
     with suppress(_EndOfDescentError):
-        minimize(
-            rescaled, start, jac=True, method="L-BFGS-B", bounds=box, callback=end_if_settled, options=options
-        )
+        while math.isnan(unit):
+            minimize(
+                rescaled,
+                best,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=box,
+                callback=after_iteration,
+                options=options,
+            )
     return Descent(best, taken > steps)
 
 
