@@ -26,6 +26,7 @@ from notes_hpc.job.model import Dataset, Generated, Model, ModelFile, ModelRecip
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.problems.recipes import recipe_for
+from notes_hpc.search.methods import SearchSettings
 from notes_hpc.settings import Settings, digest, read_file
 
 if TYPE_CHECKING:
@@ -57,7 +58,8 @@ class ModelPlanner:
         self._job, self._memo = job, memo
         self._load = cache(Decoder.load)
 
-    def model(self, point: Point) -> Model:
+    def model(self, point: Point, search: SearchSettings) -> Model | None:
+        """Choose a point's decoder. One is trained unasked only for a search that cannot do without."""
         tables, problem = point.tables, point.problem
         makes_its_own = "dataset" in tables or "training" in tables
         if "decoder" in tables:
@@ -69,12 +71,15 @@ class ModelPlanner:
             return self._file(self._memo.table("decoder", tables["decoder"], _DecoderSettings).model, problem)
         if makes_its_own:
             return self._recipe(point, "")
-        if not problem.shipped_decoder:
-            return self._recipe(point, f"there is none for {point.kind.name}")
-        shipped = self._file(_SHIPPED_PREFIX + problem.shipped_decoder, problem)
-        if reason := problem.why_not_covered(self._load(shipped.path).record.recipe):
-            return self._recipe(point, reason)
-        return shipped
+        shipped, reason = None, f"there is none for {point.kind.name}"
+        if problem.shipped_decoder:
+            shipped = self._file(_SHIPPED_PREFIX + problem.shipped_decoder, problem)
+            reason = problem.why_not_covered(self._load(shipped.path).record.recipe)
+        if not reason:
+            return shipped
+        if search.can_do_without_decoder(problem):
+            return shipped if problem.borrows_shipped_decoder else None
+        return self._recipe(point, reason)
 
     def _file(self, name: str, problem: Problem) -> ModelFile:
         def check() -> ModelFile:

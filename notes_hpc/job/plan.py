@@ -135,7 +135,7 @@ class _Resolver:
         search = search_with({})
         runtime = self._memo.table("runtime", tables.get("runtime", {}), RuntimeSettings)
         point = Point(tables, kind, problem, problem_with, searches)
-        model = self._models.model(point) if METHODS[search.method].uses_decoder else None
+        model = self._models.model(point, search) if METHODS[search.method].uses_decoder else None
         return Case(kind, problem, search, model, runtime)
 
     def _problem(self, kind: Kind, table: dict[str, Any]) -> tuple[Kind, Problem]:

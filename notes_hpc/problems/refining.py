@@ -60,6 +60,13 @@ class Refiner(ABC):
         """
         return None
 
+    def fresh_start(self, solves: Solves, random: np.random.Generator, number: int) -> Floats | None:
+        """Propose where round `number` descends from, in a run that has no decoder.
+
+        It may spend solves, but must not call `solves.mark`. With None, the round starts from random logits.
+        """
+        return None
+
     @abstractmethod
     def start(self, logits: Floats) -> Floats:
         """Where to descend from, for a decoded design."""

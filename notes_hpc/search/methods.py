@@ -14,7 +14,7 @@ from notes_hpc.problems.optimisers import Optimiser, Options, Solves
 from notes_hpc.search.cmaes import minimise
 from notes_hpc.search.descent import descend_by_lbfgs, from_starts
 from notes_hpc.search.evaluator import Evaluator
-from notes_hpc.search.plus import Plus
+from notes_hpc.search.plus import Plus, refiner_for
 from notes_hpc.settings import Settings, unknown
 
 _LATENT_TOLERANCE = 1e-5
@@ -75,6 +75,10 @@ class SearchSettings(Settings):
     def solves_at_once(self) -> int:
         """For most of a run, and so the most workers that it can keep busy."""
         return 1 if self.method == "notes-plus" and self.gradients else self.population
+
+    def can_do_without_decoder(self, problem: Problem) -> bool:
+        """Whether the method has starts of its own, so that a decoder is not worth training for it."""
+        return self.method == "notes-plus" and refiner_for(problem, gradients=self.gradients) is not None
 
     def labels(self, table: str) -> dict[str, Any]:
         used = {f"{table}.{key}" for key in ("method", "solves", *METHODS[self.method].defaults)}

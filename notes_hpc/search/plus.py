@@ -31,19 +31,21 @@ _TRAIL_GENERATIONS, _TOLERANCE = 10, 1e-4
 _CHART_POPULATION = 8
 
 
+def refiner_for(problem: Problem, *, gradients: bool) -> Refiner | None:
+    """Choose the polish. With None, each round is CMA-ES in the latent space, which needs a decoder."""
+    own = problem.refiner()
+    if gradients:
+        return own or PixelRefiner()
+    return own if own and own.chart else None
+
+
 class Plus:
     def __init__(
         self, evaluator: Evaluator, problem: Problem, settings: "SearchSettings", random: np.random.Generator
     ) -> None:
-        assert evaluator.decoder, "the method needs the training latents"
         self._evaluator, self._decoder = evaluator, evaluator.decoder
         self._problem, self._settings, self._seed = problem, settings, int(random.integers(2**63))
-        own = problem.refiner()
-        self._refiner: Refiner | None = None  # then CMA-ES in the latent space has the whole of each round
-        if settings.gradients:
-            self._refiner = own or PixelRefiner()
-        elif own and own.chart:
-            self._refiner = own
+        self._refiner = refiner_for(problem, gradients=settings.gradients)
 
     def search(self) -> str:
         evaluator = self._evaluator
@@ -52,10 +54,13 @@ class Plus:
         while evaluator.remaining >= (SOLVES_TO_DESCEND if self._settings.gradients else 1):
             self._round()
         if evaluator.remaining and math.isinf(evaluator.least_loss):
-            evaluator.losses(np.zeros((1, evaluator.latent_size)))
+            size = evaluator.latent_size or math.prod(self._problem.shape)
+            evaluator.losses(np.zeros((1, size)), "latent" if self._decoder else "pixels")
         return "used its budget"
 
     def _screened(self) -> Floats:
+        if not self._decoder:
+            return np.empty((0, 0))
         count, budget = self._settings.screen, self._evaluator.budget
         if count is None:
             count = math.ceil(min(_SCREENED_PER_ROOT_SOLVE * math.sqrt(budget), budget / 3))
@@ -100,6 +105,10 @@ class Plus:
         if elite and is_late and self._settings.offspring:
             parent = elite[int(min(len(elite), _PARENTS) * random.random() ** 2)].vector
             return refiner.offspring(random, parent, [one.vector for one in elite]) if refiner else parent
+        if not self._decoder:
+            assert refiner
+            fresh = refiner.fresh_start(evaluator, random, number)
+            return refiner.start(random.standard_normal(self._problem.shape)) if fresh is None else fresh
         latent = starts[number] if number < len(starts) else random.standard_normal(evaluator.latent_size)
         if refiner is None:
             return latent

@@ -252,7 +252,8 @@ def test_a_job_beyond_the_shipped_decoder_makes_its_own_and_says_so(write_job, o
     job = write_job('[problem]\nkind = "mbb"\nwidth = 96\nheight = 32\nvolume = 0.4')
     assert not model_keys(job)
     assert not model_keys(job, {"problem.height": 16, "decoder.model": "shipped:mbb"})
-    work = Work(job, out, {"problem.height": 16})
+    assert Work(job, out, {"problem.height": 16}).runs[0].case.model is None  # the default trains nothing
+    work = Work(job, out, {"problem.height": 16, "search.method": "notes"})
     [model] = recipes_of(work.runs)
     beam = MBBBeam(width=96, height=16, volume=0.4)
     assert model.dataset.recipe.identity() == beam.dataset_recipe({}).identity()
