@@ -106,6 +106,13 @@ class Problem(Settings, ABC):
             return f"{type(self).__name__} gives no gradient: define evaluate_logits_with_gradient"
         return ""
 
+    def coarse(self) -> Self | None:
+        """Give a cheaper version of this problem, with the same designs, for searches to explore.
+
+        A design that looks the best so far is then solved again as stated, and only that score is a result.
+        """
+        return None
+
     def optimisers(self) -> Mapping[str, Optimiser]:
         """Gradient methods that know this physics, the strongest first."""
         return {}

@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from notes_hpc.errors import RunError
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES
 
 type Vectors = Floats | Singles
+type Fidelity = Literal["coarse", "fine"]
+
+FINE_SOLVES = 4  # what it counts for to confirm a coarse solve
 
 # Short vectors, which the history keeps. Of "pixels", and a problem's own spaces, it keeps a checksum.
 LATENT_SPACES = ("latent", "pca")
@@ -24,11 +27,12 @@ class Query(NamedTuple):
 
     space: str = "latent"
     gradient: bool = False
+    fidelity: Fidelity | None = None  # None if the run solves everything as its problem states it
 
     @property
     def solves(self) -> int:
-        """For each vector and corner."""
-        return GRADIENT_SOLVES if self.gradient else 1
+        """The solves that this counts for, for each vector and corner."""
+        return GRADIENT_SOLVES if self.gradient else FINE_SOLVES if self.fidelity == "fine" else 1
 
 
 class Scores(NamedTuple):
@@ -66,10 +70,14 @@ class Evaluator:
         decoder: Decoder | None = None,
         corners: int = 1,
         relaxed_gradients: bool = False,
+        searches_coarsely: bool = False,
         history: NamedArrays | None = None,
         before_solving: Callable[[], None] = lambda: None,
     ) -> None:
         """With `relaxed_gradients`, a gradient's solve is of a design that cannot be the result.
+
+        With `searches_coarsely`, searches are answered by the problem's coarse version. A design that looks
+        the best so far is then confirmed by a fine solve, and only such a solve can be the result.
 
         A design takes `corners` solves. Searches see their `budget`, and what is `remaining`, in designs.
         """
@@ -77,6 +85,10 @@ class Evaluator:
         self.decoder = decoder
         self._score, self._before_solving = score, before_solving
         self._sign, self._relaxed_gradients = -1.0 if maximise else 1.0, relaxed_gradients
+        self._fidelity: Fidelity | None = None
+        if searches_coarsely and self.budget > FINE_SOLVES:
+            self._fidelity = "coarse"
+        self._least_coarse_loss = np.inf
         self._columns: NamedArrays = {
             "latents": np.zeros((budget, latent_size), np.float32),  # the decoder's own precision
             "objectives": np.empty(budget),
@@ -96,7 +108,9 @@ class Evaluator:
 
     @property
     def remaining(self) -> int:
-        return self.budget - self._asked // self._corners
+        """The solves that a search may still ask for. Enough are kept back to confirm its last design."""
+        kept_back = FINE_SOLVES if self._fidelity else 0
+        return max(0, self.budget - kept_back - self._asked // self._corners)
 
     @property
     def least_loss(self) -> float:
@@ -104,16 +118,28 @@ class Evaluator:
         return self._sign * self._best.objective if self._best else np.inf
 
     def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
-        """Score as many as the budget allows. Gives the vectors as scored, and values to minimise."""
+        """Score as many as the budget allows. Gives the vectors as scored, and values to minimise.
+
+        A batch's values are all of one fidelity, so that they can be ranked. A lone vector's value is the
+        fine one if it was worth confirming.
+        """
         affordable = vectors[: self.remaining]
         scored: Vectors = affordable.astype(np.float32) if space in LATENT_SPACES else affordable
-        return scored, self._answer(scored, Query(space))
+        losses = self._answer(scored, Query(space, fidelity=self._fidelity))
+        least, is_lone = np.fmin.reduce(losses, initial=np.inf), len(vectors) == 1
+        # A coarse record may be an artefact, so it must not keep a polished design from being confirmed.
+        to_beat = max(self._least_coarse_loss, self.least_loss if is_lone else -np.inf)
+        if self._fidelity and least < to_beat:
+            self._least_coarse_loss = min(self._least_coarse_loss, least)
+            confirmed = self._answer(scored[[np.argmax(losses == least)]], Query(space, fidelity="fine"))
+            return scored, confirmed if is_lone else losses
+        return scored, losses
 
     def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
         """The losses of as many as the budget allows, and their gradients."""
         scored = vectors[: self.remaining // GRADIENT_SOLVES].copy()
         first = len(self._gradients)
-        losses = self._answer(scored, Query(space, gradient=True))
+        losses = self._answer(scored, Query(space, gradient=True, fidelity=self._fidelity))
         return losses, self._sign * np.reshape(self._gradients[first:], scored.shape)
 
     def mark(self, state: NamedArrays) -> None:
@@ -121,6 +147,8 @@ class Evaluator:
         self.state, self._gradients = state, []
         self._mark = {f"state.{name}": values for name, values in state.items()}
         self._mark["mark"] = np.array(self._asked)
+        if self._fidelity:
+            self._mark["least_coarse_loss"] = np.array(self._least_coarse_loss)
         if self._best:
             self._mark |= {
                 "best_vector": self._best.vector,
@@ -143,6 +171,11 @@ class Evaluator:
         return self._sign * np.fmin.accumulate(np.where(relaxed, np.nan, self._sign * objectives))
 
     def best(self) -> Candidate:
+        if not self._best and np.isfinite(self._least_coarse_loss):
+            raise RunError(
+                "no design's objective converged when it was solved more finely, so the run has no figure"
+                " to report: state the solver's resolution yourself to accept an unconverged one"
+            )
         if not self._best:
             some = " of designs that can be made" * bool(self._columns["relaxed"].any())
             raise RunError(f"all {self.solves} solves{some} failed numerically")
@@ -157,6 +190,7 @@ class Evaluator:
             self._best = Candidate(stored["best_vector"], float(stored["best_objective"]), space)
         if "mark" in stored:
             self._asked = int(stored["mark"])
+            self._least_coarse_loss = float(stored.get("least_coarse_loss", np.inf))
             marked = [name for name in stored if name.startswith("state.")]
             self.mark({name.removeprefix("state."): stored[name] for name in marked})
         self._gradients_to_replay = stored.get("gradients", np.empty(0))
@@ -179,12 +213,16 @@ class Evaluator:
         return query.solves * self._corners
 
     def _is_relaxed(self, query: Query) -> bool:
-        return query.gradient and self._relaxed_gradients
+        return query.fidelity == "coarse" or (query.gradient and self._relaxed_gradients)
 
     def _replay(self, vectors: Vectors, query: Query) -> int:
         """How many of `vectors` the history answers. Another type of CPU may have asked for others."""
         known = vectors[: (self.solves - self._asked) // self._rows(query)]
         rows = slice(self._asked, self._asked + self._rows(query) * len(known), self._rows(query))
+        # A run on another budget ends by confirming a design, where this one goes on searching.
+        if (differs := self._columns["relaxed"][rows] != self._is_relaxed(query)).any():
+            self.solves = self._asked + self._rows(query) * int(differs.argmax())
+            return self._replay(vectors, query)
         if _is_kept_whole(query):
             known[:] = self._columns["latents"][rows]
         elif _checksums(known) != self._columns["checksums"][rows].tolist():

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -53,18 +53,20 @@ class LocalScorer:
         """Ranks that share a solve each decode their own rows, in rank order."""
         self._problem, self._grid, self._communicator = problem, decoder, communicator
         self._ranks = communicator.size if communicator else 1
-        self._space = cache(problem.space)
+        self._coarse = problem.coarse() or problem
         self._problem.prepare()
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
         start = time.perf_counter()
         gradients: tuple[Floats, ...] = ()
+        problem = self._coarse if query.fidelity == "coarse" else self._problem
         if query.gradient:
-            values, gradients = zip(*(self._with_gradient(one, query.space) for one in vectors), strict=True)
+            solved = (self._with_gradient(problem, one, query.space) for one in vectors)
+            values, gradients = zip(*solved, strict=True)
             objectives = np.array(values)
         else:
             objectives = np.concatenate(
-                [self._evaluate(part) for part in self._designs(vectors, query.space)]
+                [self._evaluate(problem, part) for part in self._designs(vectors, query.space)]
             )
         objectives[~np.isfinite(objectives)] = np.nan
         return Scores(objectives, (time.perf_counter() - start) * self._ranks, gradients)
@@ -94,7 +96,7 @@ class LocalScorer:
         too_large = math.prod(self._problem.shape) > _MAX_CELLS_FOR_GRADIENT_NORM
         if best.space != "latent" or too_large or self._problem.why_no_gradient():
             return {}
-        objective, gradient = self._with_gradient(best.vector, best.space)
+        objective, gradient = self._with_gradient(self._coarse, best.vector, best.space)
         if math.isnan(objective):
             return {}
         return {
@@ -105,7 +107,7 @@ class LocalScorer:
     def _designs(self, vectors: Vectors, space: str) -> Iterator[Floats]:
         doubles = np.asarray(vectors, np.float64)
         if space not in (*LATENT_SPACES, "pixels"):
-            yield self._space(space).designs(doubles)
+            yield self._problem.space(space).designs(doubles)
             return
         for batch in self._split(doubles, _CELLS_DECODED_AT_ONCE):
             for logits in self._split(self._own_logits(batch, space), _CELLS_SOLVED_AT_ONCE):
@@ -125,28 +127,28 @@ class LocalScorer:
         size = max(1, cells // math.prod(self._problem.shape))
         return [batch[start : start + size] for start in range(0, len(batch), size)]
 
-    def _evaluate(self, designs: Floats) -> Floats:
+    def _evaluate(self, problem: Problem, designs: Floats) -> Floats:
         try:
-            return self._problem.objectives_of(designs)
+            return problem.objectives_of(designs)
         except NUMERICAL_FAILURES:
             if len(designs) == 1:
                 return np.full(1, np.nan)
             # One design's failure must not depend on which others shared its batch.
-            return np.concatenate([self._evaluate(design[None]) for design in designs])
+            return np.concatenate([self._evaluate(problem, design[None]) for design in designs])
 
-    def _with_gradient(self, vector: Vectors, space: str) -> tuple[float, Floats]:
+    def _with_gradient(self, problem: Problem, vector: Vectors, space: str) -> tuple[float, Floats]:
         with suppress(*NUMERICAL_FAILURES):
             if space in ("latent", "pixels"):
-                objective, gradient = self._through_logits(vector, space)
+                objective, gradient = self._through_logits(problem, vector, space)
             else:
-                objective, gradient = self._space(space).with_gradient(vector.astype(np.float64))
+                objective, gradient = problem.space(space).with_gradient(vector.astype(np.float64))
             if math.isfinite(objective) and np.isfinite(gradient).all():
                 return objective, gradient
         return math.nan, np.zeros(len(vector))
 
-    def _through_logits(self, vector: Vectors, space: str) -> tuple[float, Floats]:
+    def _through_logits(self, problem: Problem, vector: Vectors, space: str) -> tuple[float, Floats]:
         logits = self._whole(self._own_logits(vector[None], space), space)
-        (objective,), (by_logits,) = self._problem.evaluate_logits_with_gradient(logits)
+        (objective,), (by_logits,) = problem.evaluate_logits_with_gradient(logits)
         if space == "pixels":
             return float(objective), by_logits.ravel()
         own = self._decoder.latent_gradient(vector, by_logits)
