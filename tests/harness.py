@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 NOTES_HPC = [sys.executable, "-m", "notes_hpc"]
 # With these, MPI opens no network listener.
 LOCAL_MPI = {"UCX_TLS": "self,sm"}
+TIMES = ["seconds", "cpu_seconds"]
 
 STAND_IN = """
 [problem]
@@ -99,9 +100,9 @@ def fingerprint(folder):
         row["run"]: (
             repr(row),
             results.design(row["run"]).tobytes(),
-            {name: rows.tobytes() for name, rows in results.history(row["run"]).items() if name != "seconds"},
+            {name: rows.tobytes() for name, rows in results.history(row["run"]).items() if name not in TIMES},
         )
-        for row in table.drop(columns="seconds").to_dict("records")
+        for row in table.drop(columns=TIMES).to_dict("records")
     }
 
 

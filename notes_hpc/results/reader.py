@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 
 type Attributes = dict[str, Any]
 
-_COLUMNS = ["run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"]
+_COLUMNS = [
+    "run",
+    "status",
+    "method",
+    "seed",
+    "objective",
+    "solves",
+    "failed_solves",
+    "seconds",
+    "cpu_seconds",
+]
 _LAST_COLUMNS = ["stop_reason", "error"]
 RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives", "best_so_far"}
 _FACTS = {"row", "settings", "case", "cost_class", "maximise", "shape"}
@@ -50,7 +60,9 @@ def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     runs = sorted(runs, key=lambda run: run["row"]["run"])  # fixes the order of the columns
     rows = pd.DataFrame([run["row"] for run in runs])
     metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
-    rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype({"objective": float})
+    rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype(
+        {"objective": float, "cpu_seconds": float}
+    )
     labels = [{key: _cell(value) for key, value in table.items()} for table in distinct_settings(runs)]
     places = {identity: place for place, identity in enumerate(_by_identity(runs))}
     settings = pd.DataFrame(labels).iloc[[places[id(run["settings"])] for run in runs]].set_axis(rows.index)
@@ -98,7 +110,7 @@ class Results:
         return record.read_arrays(self._finished(run_id), ["design"])["design"]
 
     def history(self, run_id: str) -> NamedArrays:
-        """A row for each solve: `objectives`, `seconds`, `best_so_far`, and any `latents` and `relaxed`."""
+        """A row for each solve: its objective, its times, `best_so_far`, and any `latents` and `relaxed`."""
         arrays = record.read_arrays(self._finished(run_id))
         return {name: arrays[name] for name in arrays if name not in ("design", "latent", "checksums")}
 

@@ -87,8 +87,8 @@ class RunOrder:
 
     def attributes(self, status: str, history: NamedArrays | None, **columns: Any) -> dict[str, Any]:
         case = self.run.case
-        objectives, seconds = (
-            history[name] if history else np.empty(0) for name in ("objectives", "seconds")
+        objectives, seconds, cpu_seconds = (
+            history[name] if history else np.empty(0) for name in ("objectives", "seconds", "cpu_seconds")
         )
         row = {
             "run": self.run.id,
@@ -98,6 +98,7 @@ class RunOrder:
             "solves": len(objectives),
             "failed_solves": int(np.isnan(objectives).sum()),
             "seconds": float(seconds.sum()),
+            "cpu_seconds": None if np.isnan(cpu_seconds).any() else float(cpu_seconds.sum()),
         }
         settings = case.labels()
         if self.model_path and "training.latent_size" in settings:  # a default shrinks to fit few designs
@@ -174,6 +175,7 @@ class _Attempt:
                 f"the problem's metric {min(taken)!r} has the name of one of the store's own columns"
             )
         history["seconds"][-1] += final.seconds
+        history["cpu_seconds"][-1] += final.cpu_seconds
         columns = final.metrics | {"objective": best.objective, "stop_reason": reason}
         attributes = self._order.attributes("done", history, **columns)
         arrays = history | {"design": final.design, "best_so_far": self._evaluator.best_so_far()}

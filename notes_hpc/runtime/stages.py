@@ -1,7 +1,5 @@
 """A job's stages: datasets on the workers, decoders in the driver, and searches."""
 
-import os
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -23,6 +21,7 @@ from notes_hpc.runtime.one_run import Periodically
 from notes_hpc.runtime.progress import say, showing
 from notes_hpc.runtime.scheduler import Scheduler
 from notes_hpc.runtime.work import Needs, Work, searches_for
+from notes_hpc.search.clocks import cpu_seconds
 
 
 def prepare(work: Work, needs: Needs, executor: Executor, grain: Grain) -> None:
@@ -63,14 +62,8 @@ def _search_for_data(rounds: Work, number: int, executor: Executor, grain: Grain
 
 
 def _timed(make: Callable[[], Samples], communicator: object) -> tuple[Samples, float]:
-    start = _cpu_seconds()
-    return make(), _cpu_seconds() - start
-
-
-def _cpu_seconds() -> float:
-    """With those of any solver programs that this process has run."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+    start = cpu_seconds()
+    return make(), cpu_seconds() - start
 
 
 def _make_batches(work: Work, series: Series, executor: Executor) -> None:
@@ -127,8 +120,10 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
     rows = [record.read_attributes(rounds.path("runs", run.id))["row"] for run in round_.searches]
     training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
     parts = [results] if round_.model.dataset.is_placeholder else [earlier, results]
+    # Searches that an earlier release stored have only their wall time.
+    search_seconds = sum(row.get("cpu_seconds") or row["seconds"] for row in rows)
     return parts, {
-        "seconds": costs["seconds"] + (training_seconds or 0.0) + sum(row["seconds"] for row in rows),
+        "seconds": costs["seconds"] + (training_seconds or 0.0) + search_seconds,
         "search_solves": costs.get("search_solves", 0) + sum(row["solves"] for row in rows),
     }
 
@@ -144,7 +139,7 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
         progress.advance()
         if stop.requested() or checkpoints.due():
             store.save(
-                "checkpoints", model.key, {"steps": steps, "seconds": time.process_time() - start}, snapshot()
+                "checkpoints", model.key, {"steps": steps, "seconds": cpu_seconds() - start}, snapshot()
             )
             checkpoints = Periodically(checkpoint_seconds)  # or a slow disk would be written at every step
         if stop.requested():
@@ -155,7 +150,7 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
             samples, _ = _read(store, model.dataset.key)
             resume = store.load("checkpoints", model.key)
             earlier = record.read_attributes(store.path("checkpoints", model.key)) if resume else {}
-            start = time.process_time() - earlier.get("seconds", 0.0)
+            start = cpu_seconds() - earlier.get("seconds", 0.0)
             decoder = train(
                 samples,
                 model.dataset.recipe,
@@ -168,6 +163,6 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
                 say(f"the designs span only {size} directions, so the decoder has {size} latents")
             recorded = replace(decoder.record, recipe=model.dataset.identity)
             content = replace(decoder, record=recorded).to_bytes()
-            ledger.save_training_seconds(store, content, time.process_time() - start)
+            ledger.save_training_seconds(store, content, cpu_seconds() - start)
             store.write(store.model_path(model.key), content)
             store.remove("checkpoints", model.key)

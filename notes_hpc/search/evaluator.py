@@ -1,6 +1,5 @@
 """The one door from a search to the physics. It counts solves, keeps their history and replays it."""
 
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Self
@@ -11,6 +10,7 @@ from notes_hpc.arrays import Floats, NamedArrays, Singles
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import RunError
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES
+from notes_hpc.search.clocks import Stopwatch
 
 type Vectors = Floats | Singles
 type Fidelity = Literal["coarse", "fine"]
@@ -37,14 +37,16 @@ class Query(NamedTuple):
 
 class Scores(NamedTuple):
     objectives: Floats  # NaN where a solve failed
-    seconds: float  # core-seconds spent on them
+    seconds: float  # of wall time, summed over the cores that worked on them
     gradients: tuple[Floats, ...] = ()  # if asked for; zero where a solve failed
+    cpu_seconds: float = 0.0
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         objectives = np.concatenate([part.objectives for part in parts])
         gradients = tuple(gradient for part in parts for gradient in part.gradients)
-        return cls(objectives, sum(part.seconds for part in parts), gradients)
+        seconds, cpu_seconds = sum(part.seconds for part in parts), sum(part.cpu_seconds for part in parts)
+        return cls(objectives, seconds, gradients, cpu_seconds)
 
 
 class Candidate(NamedTuple):
@@ -93,6 +95,7 @@ class Evaluator:
             "latents": np.zeros((budget, latent_size), np.float32),  # the decoder's own precision
             "objectives": np.empty(budget),
             "seconds": np.empty(budget, np.float32),
+            "cpu_seconds": np.full(budget, np.nan, np.float32),  # an older history does not have them
             "checksums": np.zeros(budget, np.uint32),
             "relaxed": np.zeros(budget, bool),
         }
@@ -102,7 +105,7 @@ class Evaluator:
         self._mark: NamedArrays = {}
         self._gradients: list[Floats] = []  # since the mark, and flat
         self._gradients_to_replay: Floats = np.empty(0)
-        self._clock: float | None = None  # started late, so that imports are not charged to one run
+        self._clock: Stopwatch | None = None  # started late, so that imports are not charged to one run
         if history:
             self._restore(history)
 
@@ -206,7 +209,7 @@ class Evaluator:
         if least < self.least_loss and not self._is_relaxed(query):
             vector = vectors[np.argmax(losses == least)].copy()
             self._best = Candidate(vector, self._sign * float(least), query.space)
-        self._clock = time.perf_counter()
+        self._clock = Stopwatch()
         return losses
 
     def _rows(self, query: Query) -> int:
@@ -234,12 +237,16 @@ class Evaluator:
         return len(known)
 
     def _solve(self, vectors: Vectors, query: Query) -> None:
-        search_seconds = time.perf_counter() - self._clock if self._clock else 0.0
+        clock = self._clock or Stopwatch()
+        search_seconds, search_cpu_seconds = clock.seconds, clock.cpu_seconds
         self._before_solving()
         scores = self._score(vectors, query)
         rows = slice(self.solves, self.solves + self._rows(query) * len(vectors))
         self._columns["objectives"][rows] = scores.objectives.repeat(self._rows(query))
         self._columns["seconds"][rows] = (scores.seconds + search_seconds) / (rows.stop - rows.start)
+        self._columns["cpu_seconds"][rows] = (scores.cpu_seconds + search_cpu_seconds) / (
+            rows.stop - rows.start
+        )
         self._columns["relaxed"][rows] = self._is_relaxed(query)
         if query.space in LATENT_SPACES:
             self._columns["latents"][rows] = vectors.repeat(self._rows(query), axis=0)

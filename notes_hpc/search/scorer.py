@@ -1,7 +1,6 @@
 """Vectors to designs to objectives, in this process."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -12,6 +11,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Metrics, Problem
+from notes_hpc.search.clocks import Stopwatch
 from notes_hpc.search.evaluator import LATENT_SPACES, Candidate, Query, Scores, Vectors
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Final(NamedTuple):
     design: Floats
     metrics: Metrics
     seconds: float
+    cpu_seconds: float
 
 
 class Scorer(Protocol):
@@ -57,7 +58,7 @@ class LocalScorer:
         self._problem.prepare()
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
-        start = time.perf_counter()
+        clock = Stopwatch(self._ranks)
         gradients: tuple[Floats, ...] = ()
         problem = self._coarse if query.fidelity == "coarse" else self._problem
         if query.gradient:
@@ -69,16 +70,16 @@ class LocalScorer:
                 [self._evaluate(problem, part) for part in self._designs(vectors, query.space)]
             )
         objectives[~np.isfinite(objectives)] = np.nan
-        return Scores(objectives, (time.perf_counter() - start) * self._ranks, gradients)
+        return Scores(objectives, clock.seconds, gradients, clock.cpu_seconds)
 
     def finish(self, best: Candidate) -> Final:
-        start = time.perf_counter()
+        clock = Stopwatch(self._ranks)
         design = next(self._designs(best.vector[None], best.space))[0]
         metrics = self._problem.assess(design.copy(), best.objective)
         metrics = metrics | self._greyness(best) | self._gradient_norms(best)
         # A column with a dot is a setting, by which runs are grouped.
         plain = {name.replace(".", "_"): np.asarray(value).item() for name, value in metrics.items()}
-        return Final(design, plain, (time.perf_counter() - start) * self._ranks)
+        return Final(design, plain, clock.seconds, clock.cpu_seconds)
 
     @property
     def _decoder(self) -> GridDecoder:

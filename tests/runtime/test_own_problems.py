@@ -85,7 +85,7 @@ def test_a_round_adds_its_results_and_all_its_costs_to_the_data(serial):
 
     earlier_model = work.model_path(model.dataset.round.model).read_bytes()
     seconds = read_attributes(first)["seconds"] + ledger.read_training_seconds(work.store, earlier_model)
-    assert read_attributes(last)["seconds"] == pytest.approx(seconds + rounds.table()["seconds"].sum())
+    assert read_attributes(last)["seconds"] == pytest.approx(seconds + rounds.table()["cpu_seconds"].sum())
     assert read_attributes(last)["search_solves"] == rounds.table()["solves"].sum() == 120
 
 

@@ -78,7 +78,7 @@ def search(problem, table, solves, seed=0, history=None, calls=None, failing_sha
 
 def bits(evaluator):
     best = evaluator.best()
-    history = {name: rows.tobytes() for name, rows in evaluator.history().items() if name != "seconds"}
+    history = {name: rows.tobytes() for name, rows in evaluator.history().items() if "seconds" not in name}
     return history, best.vector.tobytes(), best.objective, best.space
 
 
