@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from notes_hpc.errors import InputError, RunError
-    from notes_hpc.exchange.exporting import export
-    from notes_hpc.exchange.scoring import evaluate
     from notes_hpc.files.designs import read_designs
+    from notes_hpc.postprocess.evaluating import evaluate
+    from notes_hpc.postprocess.exporting import export
     from notes_hpc.problems.base import Cost, Problem
     from notes_hpc.problems.dataset import DatasetRecipe, Samples
     from notes_hpc.problems.elasticity.beam import MBBBeam
@@ -46,8 +46,8 @@ _HOMES = {
     "Problem": "problems.base",
     "RunError": "errors",
     "Samples": "problems.dataset",
-    "evaluate": "exchange.scoring",
-    "export": "exchange.exporting",
+    "evaluate": "postprocess.evaluating",
+    "export": "postprocess.exporting",
     "locate_file": "settings",
     "open_results": "results.reader",
     "read_designs": "files.designs",

@@ -33,7 +33,7 @@ for command in (
     installing.doctor,
     running.supervise,
 ):
-    app.command()(command)
+    app.command(cls=designs.ExportCommand if command is designs.export else None)(command)
 
 
 def main() -> None:

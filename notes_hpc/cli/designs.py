@@ -1,9 +1,10 @@
 """The commands that take designs in and out as files."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from notes_hpc.cli.options import Csv, Folder, Job, Only, Overrides
 from notes_hpc.cli.reading import print_table
@@ -25,10 +26,10 @@ def evaluate(
     solid: Annotated[Literal["black", "white"] | None, typer.Option(help="The material in a PNG.")] = None,
 ) -> None:
     """Score your own designs at each of a job's conditions."""
-    from notes_hpc.exchange import scoring
     from notes_hpc.job.file import parse_assignments
+    from notes_hpc.postprocess import evaluating
 
-    rows = scoring.evaluate(
+    rows = evaluating.evaluate(
         job,
         *files,
         overrides=parse_assignments(overrides or []),
@@ -42,7 +43,38 @@ def evaluate(
         raise RunError(f"{failed:,} of {len(rows):,} solves failed numerically, and have no objective")
 
 
+class ExportCommand(TyperCommand):
+    """Adds `--format` and each built-in problem's options, only once `export` is chosen."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        from notes_hpc.postprocess.exporting import PLAIN_FORMATS
+        from notes_hpc.problems.kinds import built_in_classes
+
+        offers = [problem_class.export_options for problem_class in built_in_classes().values()]
+        formats = dict.fromkeys([*PLAIN_FORMATS, *(name for offer in offers for name in offer.formats)])
+        choices = f"{', '.join(formats)}.  [default: all]"
+        self.params.append(_passed_on("--format", "formats", help=choices, metavar="NAME", multiple=True))
+        owners = {name: offer for offer in offers for name in offer.model_fields}
+        for name, offer in owners.items():
+            field, affects = offer.model_fields[name], offer.affects(name)
+            form = {"is_flag": True} if field.annotation is bool else {"metavar": affects.metavar}
+            purpose = f"{', '.join(affects.formats).upper()}: {field.description}"
+            self.params.append(_passed_on(f"--{name.replace('_', '-')}", name, help=purpose, **form))
+        return super().parse_args(ctx, args)
+
+
+def _passed_on(flag: str, name: str, **details: Any) -> TyperOption:
+    """Make an option whose value, if it is given, goes into the context's `obj` for `export` to check."""
+
+    def keep(context: Any, _: object, value: object) -> None:
+        if value:
+            context.ensure_object(dict)[name] = value
+
+    return TyperOption(param_decls=[flag], expose_value=False, callback=keep, **details)
+
+
 def export(
+    context: typer.Context,
     folder: Folder,
     runs: Annotated[
         list[str] | None,
@@ -50,51 +82,11 @@ def export(
     ] = None,
     only: Only = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="[default: DIR/export]")] = None,
-    formats: Annotated[
-        list[str] | None,
-        typer.Option("--format", metavar="NAME", help="npy, csv, png, gds, stl, vtk or svg.  [default: all]"),
-    ] = None,
-    grid_nm: Annotated[float | None, typer.Option(help="GDSII: edges snap to this.  [default: 1]")] = None,
-    layer: Annotated[
-        str | None, typer.Option(metavar="N[/N]", help="GDSII: layer and datatype.  [default: 1/0]")
-    ] = None,
-    tone: Annotated[
-        Literal["ridges", "gaps"] | None, typer.Option(help="GDSII: what is drawn.  [default: ridges]")
-    ] = None,
-    aperture_um: Annotated[
-        str | None, typer.Option(metavar="X[xY]", help="GDSII: the area to fill.  [default: 100]")
-    ] = None,
-    mirror: Annotated[bool, typer.Option("--mirror", help="STL, VTK, SVG: add the mirrored half.")] = False,
-    width_mm: Annotated[
-        float | None, typer.Option(help="STL, VTK, SVG: the width that was solved.  [default: the job's]")
-    ] = None,
-    thickness_mm: Annotated[
-        float | None, typer.Option(help="STL: the depth.  [default: a tenth of the shorter side]")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(help="STL, SVG: the density at the outline.  [default: 0.5]")
-    ] = None,
 ) -> None:
     """Write the best design at each condition as files."""
-    from notes_hpc.exchange import exporting
     from notes_hpc.job.file import parse_assignments
+    from notes_hpc.postprocess import exporting
 
-    options = {
-        "grid_nm": grid_nm,
-        "layer": layer,
-        "tone": tone,
-        "aperture_um": aperture_um,
-        "mirror": mirror or None,
-        "width_mm": width_mm,
-        "thickness_mm": thickness_mm,
-        "threshold": threshold,
-    }
-    rows = exporting.export(
-        folder,
-        out,
-        runs=runs or [],
-        only=parse_assignments(only or [], "--only"),
-        formats=formats or [],
-        **{name: value for name, value in options.items() if value is not None},
-    )
+    chosen = parse_assignments(only or [], "--only")
+    rows = exporting.export(folder, out, runs=runs or [], only=chosen, **context.ensure_object(dict))
     print_table(rows, csv=False)

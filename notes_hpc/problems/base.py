@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.problems.exports import Exported, ExportOptions
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
 from notes_hpc.settings import Settings
@@ -52,6 +53,8 @@ class Problem(Settings, ABC):
     shipped_decoder: ClassVar[str | None] = None
     thresholds: ClassVar[bool] = False  # `project` is a step, so gradients are those of a grey stand-in
     why_no_uniform_start: ClassVar[str] = ""
+    any_grid: ClassVar[bool] = False  # `with_shape` gives this problem on finer or coarser cells
+    export_options: ClassVar[type[ExportOptions]] = ExportOptions
 
     @property
     @abstractmethod
@@ -176,6 +179,14 @@ class Problem(Settings, ABC):
     def draw_field(self, axes: "Axes", design: Floats) -> bool:
         """Solve a design and draw its field, with a labelled colour bar. False if nothing was drawn."""
         return False
+
+    def with_shape(self, shape: tuple[int, ...]) -> Self:
+        """Give the same physics on a grid of `shape` cells. Define it together with `any_grid`."""
+        return self
+
+    def export_files(self, design: Floats, formats: Collection[str], options: Any) -> Exported:
+        """Make one design's files in `formats`, which are among those that `export_options` lists."""
+        return Exported({}, {}, {})
 
     def as_batch(self, values: ArrayLike, name: str, *, fractions: bool = False) -> Floats:
         """`values` as a finite (batch, *shape) array, within [0, 1] if `fractions`."""

@@ -67,6 +67,11 @@ def built_in(name: str) -> type[Problem] | None:
     return getattr(import_module(module_name), class_name) if class_name else None
 
 
+def built_in_classes() -> dict[str, type[Problem]]:
+    """Import every built-in problem, and give the classes by their `kind`."""
+    return {name: problem_class for name in _BUILT_IN if (problem_class := built_in(name))}
+
+
 def find_kind(name: object, folder: Path, file_beside_job: Callable[[str], Path | None]) -> Kind:
     if name is None:
         raise InputError(f"kind is required: {', '.join(_BUILT_IN)} or module:Class")

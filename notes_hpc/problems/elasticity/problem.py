@@ -1,7 +1,7 @@
 """Minimum compliance at a given volume, for any supports, loads and passive regions."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -13,9 +13,11 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.elasticity import direct_cost
+from notes_hpc.problems.elasticity.export.options import PartOptions
 from notes_hpc.problems.elasticity.petsc_syntax import parse_options
 from notes_hpc.problems.elasticity.structure import Edge, Structure, young_modulus_slope
 from notes_hpc.problems.elasticity.workspace import Workspace, load_kernels, workspace_of
+from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
 
@@ -40,6 +42,8 @@ class Elasticity(Problem):
     maximise = False
     objective_name = "compliance"
     code_settings = ("petsc_options",)
+    any_grid = True
+    export_options = PartOptions
 
     width: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
     height: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
@@ -218,6 +222,14 @@ class Elasticity(Problem):
             displacements = self._workspace.solver.displacements(self.structure.moduli(design))
             metrics |= {f"compliance_{n}": self.structure.work(n, u) for n, u in enumerate(displacements)}
         return metrics
+
+    def with_shape(self, shape: tuple[int, ...]) -> Self:
+        return type(self)(**dict(self) | {"height": shape[0], "width": shape[1]})
+
+    def export_files(self, design: Floats, formats: Collection[str], options: PartOptions) -> Exported:
+        from notes_hpc.problems.elasticity.export.part import export_part
+
+        return export_part(self, design, formats, options)
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         super().draw(axes, design)

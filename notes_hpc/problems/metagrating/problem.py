@@ -1,9 +1,9 @@
 """The metagrating: a periodic layer of ridges that deflects a normally incident beam."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,10 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import Cost, Metrics
 from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.metagrating import coverage
+from notes_hpc.problems.metagrating.export.mask import MaskOptions
+from notes_hpc.problems.metagrating.export.sheet import export_grating
 from notes_hpc.problems.metagrating.geometry import ridges_of, widths_of
 from notes_hpc.problems.metagrating.specification import GratingSpecification
 from notes_hpc.problems.optimisers import Optimiser, Space
@@ -34,6 +37,8 @@ class Metagrating(GratingSpecification):
     objective_name: ClassVar[str] = "efficiency"
     shipped_decoder: ClassVar[str | None] = "metagrating"
     thresholds: ClassVar[bool] = True
+    any_grid = True
+    export_options = MaskOptions
     why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
     def project(self, logits: ArrayLike) -> Floats:
@@ -180,6 +185,12 @@ class Metagrating(GratingSpecification):
         from notes_hpc.problems.metagrating.paper_dataset import RECIPES
 
         return RECIPES
+
+    def with_shape(self, shape: tuple[int, ...]) -> Self:
+        return self.model_copy(update={"cells": shape[0]})
+
+    def export_files(self, design: Floats, formats: Collection[str], options: MaskOptions) -> Exported:
+        return export_grating(self, design, formats, options)
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         """One period in cross-section, to scale, on its substrate."""

@@ -11,11 +11,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.ndimage import label
 
 from notes_hpc import ElasticStructure, InputError, Metagrating
-from notes_hpc.problems.elasticity.exchange import PartOptions
-from notes_hpc.problems.elasticity.exchange.formats import as_stl
-from notes_hpc.problems.elasticity.exchange.section import section_of
-from notes_hpc.problems.exchange import exchange_for
-from notes_hpc.problems.metagrating.exchange.snapping import snap
+from notes_hpc.problems.elasticity.export.formats import as_stl
+from notes_hpc.problems.elasticity.export.options import PartOptions
+from notes_hpc.problems.elasticity.export.section import section_of
+from notes_hpc.problems.metagrating.export.snapping import snap
 
 
 @given(
@@ -34,9 +33,9 @@ def test_any_densities_give_a_watertight_solid_with_a_body_for_each_piece(densit
 
 
 def test_a_grid_that_rounds_the_period_past_grazing_is_named():
-    exchange = exchange_for(Metagrating(wavelength_nm=1310, angle_deg=89, material=3.5, cells=4, orders=3))
+    problem = Metagrating(wavelength_nm=1310, angle_deg=89, material=3.5, cells=4, orders=3)
     with pytest.raises(InputError, match=r"on a grid of 1 nm, order 1 is evanescent.*finer grid"):
-        exchange.export(np.array([1.0, 1, 0, 0]), ["gds"], exchange.options())
+        problem.export_files(np.array([1.0, 1, 0, 0]), ["gds"], problem.export_options())
 
 
 def test_a_cantilever_has_its_own_size_and_no_mirrored_half():
@@ -44,11 +43,11 @@ def test_a_cantilever_has_its_own_size_and_no_mirrored_half():
         "supports": [{"x": 0, "fix": "xy"}],
         "load_cases": [{"loads": [{"x": 30, "y": 0, "force": [0, -1]}]}],
     }
-    exchange = exchange_for(ElasticStructure(size=(30, 10), width=6, height=2, volume=0.5, **layout))
-    stl = exchange.export(np.ones((2, 6)), ["stl"], PartOptions()).files["stl"]
+    problem = ElasticStructure(size=(30, 10), width=6, height=2, volume=0.5, **layout)
+    stl = problem.export_files(np.ones((2, 6)), ["stl"], PartOptions()).files["stl"]
     assert trimesh.load(io.BytesIO(stl), "stl").volume == pytest.approx(30 * 10 * 1)
     with pytest.raises(InputError, match="no mirrored half"):
-        exchange.export(np.ones((2, 6)), ["stl"], PartOptions(mirror=True))
+        problem.export_files(np.ones((2, 6)), ["stl"], PartOptions(mirror=True))
 
 
 @given(st.lists(st.tuples(st.floats(30, 34), st.floats(40, 44)), max_size=6), st.sampled_from([1, 4, 7]))

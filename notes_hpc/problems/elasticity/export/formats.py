@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.exchange.section import Section
+from notes_hpc.problems.elasticity.export.section import Section
 
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 

@@ -13,7 +13,6 @@ from notes_hpc.job.file import Job, load_job
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.threads import one_thread
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.exchange import exchange_for
 from notes_hpc.problems.kinds import find_kind
 from notes_hpc.report.naming import Labels, telling_keys
 from notes_hpc.runtime.progress import showing
@@ -44,13 +43,12 @@ def evaluate(
     paths = [one for path in named for one in (design_files(path) if path.is_dir() else [path])]
     for file in paths:  # all are read before the first solve
         for labels, problem in conditions:
-            exchange = exchange_for(problem)
-            if (key := (file, problem.shape, exchange.regrids)) not in read:
+            if (key := (file, problem.shape, problem.any_grid)) not in read:
                 read[key] = read_designs(
-                    file, problem.shape, variable, layout=layout, solid=solid, any_size=exchange.regrids
+                    file, problem.shape, variable, layout=layout, solid=solid, any_size=problem.any_grid
                 ).designs
             with files_located_by(loaded.locate), within(str(file)):
-                on_grid = exchange.on_grid(read[key].shape[1:])
+                on_grid = problem.with_shape(read[key].shape[1:])
             on_grid.check_installed()
             batches.append((file, {name: labels.get(name) for name in varied}, on_grid, read[key]))
 

@@ -15,7 +15,8 @@ from notes_hpc.errors import InputError
 from notes_hpc.files.designs import EXPORT_TITLE
 from notes_hpc.files.picture import as_picture
 from notes_hpc.numerics.threads import one_thread
-from notes_hpc.problems.exchange import Exchange, Exported, Sheet, exchange_for
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.exports import Exported, ExportOptions, Sheet
 from notes_hpc.problems.kinds import built_in
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.results.reader import Attributes, Results
@@ -40,7 +41,7 @@ def _as_csv(design: Floats) -> bytes:
     return "".join(",".join(repr(cell).removesuffix(".0") for cell in row) + "\n" for row in rows).encode()
 
 
-_PLAIN: dict[str, Callable[[Floats], bytes]] = {"npy": _as_npy, "csv": _as_csv, "png": as_picture}
+PLAIN_FORMATS: dict[str, Callable[[Floats], bytes]] = {"npy": _as_npy, "csv": _as_csv, "png": as_picture}
 
 
 def export(
@@ -59,9 +60,9 @@ def export(
     if not study.conditions:
         raise InputError(f"{folder} has no finished run to export")
     chosen = [_named(study, name) for name in runs] or [(each, _best(each)) for each in study.conditions]
-    exchanges = {condition: _exchange(condition) for condition, _ in chosen}
+    problems = {condition: _problem(condition) for condition, _ in chosen}
     wanted = {name.strip(" .").lower() for names in formats for name in names.split(",")}
-    _check_choices([exchange for exchange in exchanges.values() if exchange], wanted, options)
+    _check_choices([problem.export_options for problem in problems.values() if problem], wanted, options)
 
     # Every run's files are made before the first is written, so that a refusal leaves no partial set.
     out = expand_home(out or Path(folder, "export"))
@@ -70,7 +71,7 @@ def export(
     for condition, run in chosen:
         row = run["row"]
         with one_thread(), within(f"run {row['run']}"):
-            made = _export(Results(study.store).design(row["run"]), exchanges[condition], wanted, options)
+            made = _export(Results(study.store).design(row["run"]), problems[condition], wanted, options)
         label = re.sub(r"[^A-Za-z0-9_.=]+", "_", condition.label)[:_MAX_LABEL_CHARACTERS].lstrip(".")
         stem = f"{label}_{row['run']}"
         files = made.files | {"txt": _as_sheet(made.sheet | _origin(run))}
@@ -98,37 +99,38 @@ def _named(study: Study, name: str) -> tuple[Condition, Attributes]:
     return finished[matches[0]]
 
 
-def _exchange(condition: Condition) -> Exchange[Any] | None:
+def _problem(condition: Condition) -> Problem | None:
     if built_in(condition.kind) and not condition.problem:
         say(f"{condition.label} was solved by another version, so only its cells are exported")
-    return exchange_for(condition.problem) if condition.problem else None
+    return condition.problem
 
 
-def _check_choices(exchanges: list[Exchange[Any]], formats: set[str], options: dict[str, Any]) -> None:
-    known = {"txt", *_PLAIN, *(name for exchange in exchanges for name in exchange.formats)}
+def _check_choices(offers: list[type[ExportOptions]], formats: set[str], options: dict[str, Any]) -> None:
+    known = {"txt", *PLAIN_FORMATS, *(name for offer in offers for name in offer.formats)}
     if strangers := sorted(formats - known):
         raise unknown("format for these runs", strangers[0], known)
-    used = [exchange for exchange in exchanges if not formats or formats & set(exchange.formats)]
+    used = [offer for offer in offers if not formats or formats & set(offer.formats)]
     for name in options:
-        if not any(name in exchange.options.model_fields for exchange in used):
+        if not any(name in offer.model_fields for offer in used):
             raise InputError(f"--{name.replace('_', '-')} applies to none of the files to be written")
 
 
-def _export(
-    design: Floats, exchange: Exchange[Any] | None, formats: set[str], options: dict[str, Any]
-) -> Exported:
-    plain = {name for name in _PLAIN if name == "npy" or design.ndim <= 2}
+def _export(design: Floats, problem: Problem | None, formats: set[str], options: dict[str, Any]) -> Exported:
+    plain = {name for name in PLAIN_FORMATS if name == "npy" or design.ndim <= 2}
     if design.min() < 0 or design.max() > 1:
         plain.discard("png")
-    if unfit := sorted((formats & _PLAIN.keys()) - plain):
+    if unfit := sorted((formats & PLAIN_FORMATS.keys()) - plain):
         raise InputError(f"this design does not fit {unfit[0]}: use npy")
-    files = {name: write(design) for name, write in _PLAIN.items() if name in plain & (formats or plain)}
-    if exchange is None:
+    files = {
+        name: write(design) for name, write in PLAIN_FORMATS.items() if name in plain & (formats or plain)
+    }
+    if problem is None:
         return Exported(files, {}, {})
-    own = exchange.options(
-        **{name: options[name] for name in options if name in exchange.options.model_fields}
+    offer = problem.export_options
+    own = offer(**{name: options[name] for name in options if name in offer.model_fields})
+    made = problem.export_files(
+        design, [name for name in offer.formats if not formats or name in formats], own
     )
-    made = exchange.export(design, [name for name in exchange.formats if not formats or name in formats], own)
     return made._replace(files=made.files | files)
 
 

@@ -17,7 +17,6 @@ from scipy.spatial import KDTree
 from notes_hpc import InputError, MBBBeam, Metagrating, evaluate, export, run
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
-from notes_hpc.problems.exchange import exchange_for
 
 SEARCH = "[search]\nmethod = 'notes'\npopulation = 8\nsolves = 24\n"
 OPTICS = {"wavelength_nm": 1000, "material": 3.5, "orders": 12, "min_ridge_nm": 30, "min_gap_nm": 30}
@@ -162,14 +161,14 @@ def test_a_structures_files_agree_in_size_and_orientation(stores, out, mirror):
 def test_a_run_that_petsc_solved_is_exported_where_there_is_no_petsc(monkeypatch):
     monkeypatch.setitem(sys.modules, "petsc4py", None)
     beam, design = {"width": 6, "height": 2, "volume": 0.5}, np.ones((2, 6))
-    exchange = exchange_for(MBBBeam(**beam, solver="petsc", ranks=4))
-    made = exchange.export(design, ["stl"], exchange.options())
+    problem = MBBBeam(**beam, solver="petsc", ranks=4)
+    made = problem.export_files(design, ["stl"], problem.export_options())
     assert made.columns["as_exported"] == MBBBeam(**beam).evaluate([design])[0]
 
 
 def test_a_robust_masks_score_is_not_given_as_its_nominal_efficiency():
-    exchange = exchange_for(Metagrating(**OPTICS, angle_deg=60, cells=4, thickness_offset_nm=[-9, 0, 9]))
-    made = exchange.export(np.array([1.0, 0, 0, 0]), ["gds"], exchange.options())
+    problem = Metagrating(**OPTICS, angle_deg=60, cells=4, thickness_offset_nm=[-9, 0, 9])
+    made = problem.export_files(np.array([1.0, 0, 0, 0]), ["gds"], problem.export_options())
     assert made.sheet["Mask"]["efficiency of the polygons"].endswith("the least over 3 corners")
 
 

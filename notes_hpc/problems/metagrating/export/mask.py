@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from notes_hpc.arrays import Floats, Integers
 from notes_hpc.errors import InputError
-from notes_hpc.settings import Settings
+from notes_hpc.problems.exports import Affects, ExportOptions
 
 # The format keeps these in signed integers of two bytes, and coordinates in four.
 _MAX_NUMBER = 2**15 - 1
@@ -22,11 +22,23 @@ type _Number = Annotated[int, Field(ge=0, le=_MAX_NUMBER)]
 type _Length = Annotated[float, Field(gt=0)]
 
 
-class MaskOptions(Settings):
-    grid_nm: float = Field(default=1.0, ge=0.001, le=10_000)
-    layer: tuple[_Number, _Number] = (1, 0)  # and datatype
-    tone: Literal["ridges", "gaps"] = "ridges"
-    aperture_um: tuple[_Length, _Length] = (100.0, 100.0)
+class MaskOptions(ExportOptions):
+    """The grid, layer, tone and size of a GDSII mask."""
+
+    formats = ("gds",)
+
+    grid_nm: Annotated[float, Affects(("gds",))] = Field(
+        1.0, ge=0.001, le=10_000, description="edges snap to this.  [default: 1]"
+    )
+    layer: Annotated[tuple[_Number, _Number], Affects(("gds",), "N[/N]")] = Field(
+        (1, 0), description="layer and datatype.  [default: 1/0]"
+    )
+    tone: Annotated[Literal["ridges", "gaps"], Affects(("gds",), "ridges|gaps")] = Field(
+        "ridges", description="what is drawn.  [default: ridges]"
+    )
+    aperture_um: Annotated[tuple[_Length, _Length], Affects(("gds",), "X[xY]")] = Field(
+        (100.0, 100.0), description="the area to fill.  [default: 100]"
+    )
 
     @field_validator("layer", mode="before")
     @classmethod
@@ -47,6 +59,8 @@ def _pair(value: Any, between: str, second: Any) -> Any:
 
 @dataclass
 class Mask:
+    """One period of ridges on a mask writer's grid, repeated over an aperture."""
+
     ridges: Integers  # [start, end] in steps of the grid, from a start of 0
     period: int
     options: MaskOptions
