@@ -135,6 +135,7 @@ class _Attempt:
             maximise=self._case.problem.maximise,
             corners=self._case.problem.corners,
             relaxed_gradients=self._case.problem.thresholds,
+            searches_coarsely=self._case.problem.coarse() is not None,
             history=max(filter(None, stored), key=lambda arrays: len(arrays["objectives"]), default=None),
             before_solving=self._pause,
         )
