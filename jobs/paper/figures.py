@@ -9,6 +9,7 @@ from experiments import JOBS, parser, reductions
 
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
+from notes_hpc.problems.metagrating.geometry import narrowest_cells
 from notes_hpc.report.models import read_models
 from notes_hpc.report.pictures import explained_share
 from notes_hpc.report.rescoring import rescore
@@ -59,8 +60,12 @@ def greyness(study: Study, arm: Arm) -> Row:
 
 
 def aspect_ratios(study: Study, arm: Arm) -> Row:
-    names = "gap_aspect_ratio", "aspect_ratio"
-    below = {f"% {name} below 33": percent(arm.column(name) < 33) for name in names}
+    grating = arm.condition.problem
+    # The authors measure only gaps, and one that crosses the period's ends counts as two.
+    unwrapped = (np.append(study.arrays(run, "design")["design"], 1.0) for run in arm.runs)
+    gaps_nm = np.array([grating.width_nm(narrowest_cells(design)[1]) for design in unwrapped])
+    ratios = {"gap_aspect_ratio": grating.thickness_nm / gaps_nm, "aspect_ratio": arm.column("aspect_ratio")}
+    below = {f"% {name} below 33": percent(values < 33) for name, values in ratios.items()}
     return below | {"median aspect_ratio": np.median(arm.column("aspect_ratio"))}
 
 

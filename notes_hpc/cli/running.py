@@ -83,11 +83,12 @@ def _conclude(work: "Work") -> None:
 
     problems = {run.id: run.case.problem for run in work.runs}
     if finished := work.store.keys("runs") & problems.keys():
-        table = summary.summarise(read_runs(work.store, finished))
+        runs = read_runs(work.store, finished)
+        table = summary.summarise(runs)
         print(text.as_columns(table.rename(columns=summary.short_name)))
         if len(work.runs) == len(work.all_runs):
             picture = work.store.root / "best.png"
-            work.store.write(picture, summary.picture_best(table, Results(work.store), problems))
+            work.store.write(picture, summary.picture_best(table, runs, Results(work.store), problems))
             print(f"\nbest designs: {picture}")
     if failed := work.failed():
         raise RunError(

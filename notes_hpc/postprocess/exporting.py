@@ -19,6 +19,7 @@ from notes_hpc.problems.base import Problem
 from notes_hpc.problems.exports import Exported, ExportOptions, Sheet
 from notes_hpc.problems.kinds import built_in
 from notes_hpc.report.study import Condition, Study
+from notes_hpc.results.captions import qualifiers
 from notes_hpc.results.reader import Attributes, Results
 from notes_hpc.results.store import Store
 from notes_hpc.runtime.progress import say
@@ -77,6 +78,7 @@ def export(
         files = made.files | {"txt": _as_sheet(made.sheet | _origin(run))}
         contents |= {out / f"{stem}.{suffix}": content for suffix, content in files.items()}
         names = {"condition": condition.label, "run": row["run"], "objective": row["objective"]}
+        names |= {name: value for name, value in qualifiers(row).items() if name.startswith("objective")}
         rows.append(names | made.columns | {"files": f"{out / stem}.{{{','.join(files)}}}"})
     for path, content in contents.items():
         Store(out).write(path, content, out / f".{uuid.uuid4().hex}")

@@ -17,6 +17,7 @@ from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.report.canvas import WIDTH_INCHES, Plate, columns_for, logarithmic, wrap
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Arm, Study, grouped, spread
+from notes_hpc.results.captions import caption
 
 _MAX_TILES = 24
 _MAX_DECODERS = 4
@@ -59,7 +60,7 @@ def gallery(study: Study) -> Iterator[Plate]:
             axes.spines[:].set(visible=True, color="#bbbbbb")
         above.set_anchor("S")
         below.set_anchor("N")
-        score = f"{condition.objective_name} {arm.best['objective']:.5g}"
+        score = caption(condition.objective_name, arm.best)
         above.set_title(f"{wrap(condition.label)}\n{wrap(f'{arm.label}: {score}')}")
     yield Plate("gallery", figure, f"At each condition, {whose} best design{', above its field' * fields}.")
 

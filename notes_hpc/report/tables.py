@@ -19,7 +19,7 @@ type Row = dict[str, Any]
 
 _NOT_METRICS = {"run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"}
 _FAILED_RUNS_LISTED = 20
-_CASE_SUFFIXES = ("_nominal", "_worst")
+_CASE_SUFFIXES = ("_nominal", "_worst", "_converged")
 _SAME_MEASURE_SHARE = 0.01
 
 

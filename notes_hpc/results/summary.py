@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from notes_hpc.problems.base import Problem
+from notes_hpc.results.captions import caption, qualifiers
 from notes_hpc.results.reader import Attributes, Results, tabulate
 from notes_hpc.results.text import with_footnotes
 
@@ -34,7 +35,8 @@ def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
         statistics = {"runs": len(group), "best": best["objective"]}
         statistics |= objectives.agg(["median", "mean", "std"]).to_dict()
         doubts = {f"not {name}": int(group[name].eq(False).sum()) for name in checks}
-        rows.append(best[varied].to_dict() | statistics | doubts | {"best run": best["run"]})
+        beside = {f"best's {name}": value for name, value in qualifiers(runs[best["run"]]["row"]).items()}
+        rows.append(best[varied].to_dict() | statistics | beside | doubts | {"best run": best["run"]})
     summary = pd.DataFrame(rows)
     return summary.drop(columns=[f"not {name}" for name in checks if not summary[f"not {name}"].any()])
 
@@ -43,7 +45,9 @@ def short_name(column: str) -> str:
     return column.removeprefix("problem.").removeprefix("search.")
 
 
-def picture_best(summary: "pd.DataFrame", results: Results, problems: Mapping[str, Problem]) -> bytes:
+def picture_best(
+    summary: "pd.DataFrame", runs: Mapping[str, Attributes], results: Results, problems: Mapping[str, Problem]
+) -> bytes:
     """A PNG of the best design of each of the summary's first rows."""
     from matplotlib.figure import Figure
 
@@ -62,7 +66,7 @@ def picture_best(summary: "pd.DataFrame", results: Results, problems: Mapping[st
         ]
         lines = [
             *textwrap.wrap(", ".join(labels), 64, max_lines=3),
-            f"{problem.objective_name} {row['best']:.5g}",
+            caption(problem.objective_name, runs[row["best run"]]["row"]),
         ]
         axes.set_title("\n".join(lines), fontsize=9, parse_math=False)
     content = io.BytesIO()

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _SCREENED_PER_ROOT_SOLVE = 3.6
 _FRESH_SHARE, _LEAST_FRESH_SOLVES = 0.3, 300
+_LATE_FRESH_SHARE = 0.3
 _LATENT_SHARE, _MOST_LATENT_SOLVES = 0.03, 240  # of CMA-ES, in a round that goes on to polish
 _ELITE, _PARENTS = 8, 4
 _TRAIL_GENERATIONS, _TOLERANCE = 10, 1e-4
@@ -102,6 +103,8 @@ class Plus:
         evaluator, refiner = self._evaluator, self._refiner
         spent = evaluator.budget - evaluator.remaining
         is_late = spent > max(_FRESH_SHARE * evaluator.budget, _LEAST_FRESH_SOLVES)
+        if not self._decoder:  # its starts are less sure than screened ones, so it never stops trying more
+            is_late &= random.random() > _LATE_FRESH_SHARE
         if elite and is_late and self._settings.offspring:
             parent = elite[int(min(len(elite), _PARENTS) * random.random() ** 2)].vector
             return refiner.offspring(random, parent, [one.vector for one in elite]) if refiner else parent

@@ -26,11 +26,6 @@ def narrowest_cells(design: Floats) -> tuple[int, int]:
     return int(lengths[::2].min(initial=len(design))), int(lengths[1::2].min(initial=len(design)))
 
 
-def narrowest_unwrapped_gap(design: Floats) -> int:
-    """In cells, as the NOTES authors measure it: a gap that crosses the period's ends counts as two."""
-    return narrowest_cells(np.append(design, 1.0))[1] if design.min() < 0.5 else len(design)
-
-
 def design_of(widths: Floats, cells: int) -> Floats:
     """The binary design whose edges are the cell boundaries nearest to those of `widths`."""
     features: Integers = np.searchsorted(widths.cumsum(), (np.arange(cells) + 0.5) / cells)

@@ -9,7 +9,9 @@ import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.problems.metagrating.geometry import ridges_of, widths_of
+from notes_hpc.problems.metagrating.resolution import is_metal, most_orders
 from notes_hpc.problems.metagrating.stack import Stack
+from notes_hpc.problems.optics.convergence import Converged, converge
 
 if TYPE_CHECKING:
     from notes_hpc.problems.metagrating.patterns import Pattern, Pullback
@@ -51,13 +53,26 @@ class Objective(NamedTuple):
 
     corners: tuple[Corner, ...]
     takes_worst: bool = False
+    converges: bool = False  # whether the corners' truncation is only the first to be tried
 
     def at_orders(self, orders: int) -> Self:
         corners = (Corner(stack._replace(orders=orders), bias_nm) for stack, bias_nm in self.corners)
-        return self._replace(corners=tuple(corners))
+        return self._replace(corners=tuple(corners), converges=False)
 
-    def combine(self, efficiencies: Sequence[float]) -> float:
-        return float(np.min(efficiencies)) if self.takes_worst else sum(efficiencies) / len(efficiencies)
+    def settled(self, efficiencies_of: Callable[[Self], Sequence[float]]) -> Converged:
+        """The corners' efficiencies and their truncation, which is raised as needed if this `converges`."""
+        stacks = [corner.stack for corner in self.corners]
+        if not self.converges:
+            return Converged(np.array(efficiencies_of(self)), stacks[0].orders)
+        return converge(
+            lambda orders: np.array(efficiencies_of(self.at_orders(orders))),
+            stacks[0].orders,
+            most_orders(stacks),
+            is_erratic=any(is_metal(stack) and stack.polarisation == "TM" for stack in stacks),
+        )
+
+    def combine(self, efficiencies: Sequence[float] | Floats) -> float:
+        return float(np.min(efficiencies) if self.takes_worst else sum(efficiencies) / len(efficiencies))
 
     def efficiencies(self, pattern: "Pattern", vector: Floats) -> list[float]:
         from notes_hpc.problems.metagrating import modal
@@ -65,12 +80,17 @@ class Objective(NamedTuple):
         return [modal.efficiency(stack, series) for stack, series, _ in self._solves(pattern, vector)]
 
     def value(self, pattern: "Pattern", vector: Floats) -> float:
-        return self.combine(self.efficiencies(pattern, vector))
+        return self.combine(self.settled(lambda one: one.efficiencies(pattern, vector)).efficiencies)
 
     def with_gradient(self, pattern: "Pattern", vector: Floats) -> tuple[float, Floats]:
         """The worst case has the gradient of the corner that is worst."""
         from notes_hpc.problems.metagrating import modal
 
+        if self.converges:
+            settled, orders = self.settled(lambda one: one.efficiencies(pattern, vector))
+            if np.isnan(settled).any():
+                return math.nan, np.full_like(vector, math.nan)
+            return self.at_orders(orders).with_gradient(pattern, vector)
         solves = list(self._solves(pattern, vector))
         solved = [modal.efficiency_and_gradient(stack, series) for stack, series, _ in solves]
         efficiencies = [efficiency for efficiency, _ in solved]

@@ -60,8 +60,12 @@ class Metagrating(GratingSpecification):
         grey = batch[(batch > 0) & (batch < 1)]
         if grey.size:
             raise InputError(f"solver = 'meent' takes only cells of 0 or 1, not {grey[0]}")
-        by_corner = ([corner.by_meent(design)[0] for corner in objective.corners] for design in batch)
-        return np.array([objective.combine(efficiencies) for efficiencies in by_corner])
+
+        def by_meent(design: Floats) -> float:
+            settled = objective.settled(lambda one: [corner.by_meent(design)[0] for corner in one.corners])
+            return objective.combine(settled.efficiencies)
+
+        return np.array([by_meent(design) for design in batch])
 
     def evaluate_with_gradient(self, designs: ArrayLike) -> tuple[Floats, Floats]:
         """Objectives, and their derivatives by each cell's fill."""
@@ -169,9 +173,12 @@ class Metagrating(GratingSpecification):
             by_eigenmodes = self.solver == "meent" or index.imag >= index.real
             return 30 if by_eigenmodes else 2.5 if index.imag else 1
 
-        size = 2 * self.orders + 1
+        size = 2 * self.stack.orders + 1
         mean = sum(slowdown(corner.stack.index) for corner in self.objective.corners) / self.corners
-        return Cost(seconds=mean * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=500 * size**2)
+        memory_bytes = (
+            500 * size**2 * (5 if self.orders == "auto" else 1)
+        )  # it confirms at over twice the size
+        return Cost(seconds=mean * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=memory_bytes)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
         from notes_hpc.problems.metagrating.dataset import shared_recipe

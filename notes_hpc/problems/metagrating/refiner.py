@@ -10,14 +10,17 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import design_of, runs
 from notes_hpc.problems.metagrating.optimisers import polish_and_score
+from notes_hpc.problems.metagrating.resolution import stretch_of
 from notes_hpc.problems.metagrating.specification import USUAL_STACK
+from notes_hpc.problems.metagrating.starts import blazed_widths, random_widths
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Solves, lbfgs, loss_in
 from notes_hpc.problems.refining import Chart, Refiner, Trail
 
 if TYPE_CHECKING:
     from notes_hpc.problems.metagrating.problem import Metagrating
 
-_FIRST_STEP_PERIODS = 0.007
+_FIRST_STEP_PERIODS, _SIGMA0_PERIODS = 0.007, 0.004  # of a short period
+_DRAWS_PER_START = 8
 _MAX_STEPS, _TRAIL_STEPS, _TOLERANCE = 60, 6, 2e-5
 _SOLVES_TO_ROUND = 6 * GRADIENT_SOLVES
 _SAME_PERIODS = 0.05
@@ -29,11 +32,12 @@ _FAR_WAVELENGTH, _FAR_SINE, _FAR_OPTICAL_THICKNESS = 0.2, 0.25, 0.15
 
 
 class GratingRefiner(Refiner):
-    chart = Chart("widths", 0.004)
-
     def __init__(self, problem: "Metagrating") -> None:
         self._problem, self._stack = problem, problem.stack
         self._most_ridges = ridges.most_ridges(problem.cells, problem.min_cells)
+        self._least_widths = np.divide(problem.min_cells, problem.cells)
+        self._stretch = stretch_of(problem.stack)
+        self.chart = Chart("widths", _SIGMA0_PERIODS / self._stretch)
 
     def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:
         if not {"wavelength_nm", "angle_deg"} <= conditions.keys():
@@ -58,6 +62,22 @@ class GratingRefiner(Refiner):
         distances: Floats = np.linalg.norm(np.nan_to_num(offsets), axis=0)
         return distances
 
+    def fresh_start(self, solves: Solves, random: np.random.Generator, number: int) -> Floats:
+        """The best of a few blazed gratings, or in a short period also of a few random ones."""
+        stack, most = self._stack, self._most_ridges
+        is_blazed = not number or random.random() > 0.75 / self._stretch
+
+        def draw() -> Floats:
+            order = stack.target_order * is_blazed
+            blazed = blazed_widths(stack, order, self._least_widths, most, random)
+            return random_widths(stack, most, random) if blazed is None else blazed
+
+        draws = [draw() for _ in range(min(_DRAWS_PER_START, 1 + solves.remaining // 16))]
+        if len(draws) == 1:
+            return draws[0]
+        designs = np.array([design_of(widths, self._problem.cells) for widths in draws])
+        return draws[np.nan_to_num(solves.losses(designs, "fills")[1], nan=np.inf).argmin()]
+
     def start(self, logits: Floats) -> Floats:
         lengths = runs(self._problem.project(logits[None])[0])[1]
         return lengths / self._problem.cells if len(lengths) else np.full(2, 0.5)
@@ -65,19 +85,27 @@ class GratingRefiner(Refiner):
     def offspring(self, random: np.random.Generator, parent: Floats, partners: Sequence[Floats]) -> Floats:
         useful = math.ceil(_MOST_RIDGES_PER_WAVELENGTH * self._stack.period_nm / self._stack.wavelength_nm)
         widths = np.maximum(parent, 1 / self._problem.cells)  # CMA-ES can leave one negative
-        counts = 2, min(useful, self._most_ridges)
-        return ridges.mutant(random, widths / widths.sum(), counts=counts, shake=_SHAKE, closing=0.3)
+        widths, most = widths / widths.sum(), min(useful, self._most_ridges)
+        # Of a long period only a part changes, since shaking all of it would undo the rest of the search.
+        size = 2 * max(3, math.ceil(len(widths) / 2 / self._stretch))
+        if size >= len(widths):
+            return ridges.mutant(random, widths, counts=(2, most), shake=_SHAKE, closing=0.3)
+        part, rest = np.split(np.roll(widths, 2 * random.integers(len(widths))), [size])
+        changed = ridges.mutant(
+            random, part / part.sum(), counts=(2, most - len(rest) // 2), shake=_SHAKE, closing=0.3
+        )
+        return np.concatenate([part.sum() * changed, rest])
 
     def same(self, one: Floats, other: Floats) -> bool:
         if len(one) != len(other):
             return False
         places = np.arange(len(one))
         rolls = one[places - places[::2, None]]
-        return bool((abs(rolls - other).sum(axis=1) < _SAME_PERIODS).any())
+        return bool((abs(rolls - other).sum(axis=1) < _SAME_PERIODS / self._stretch).any())
 
     def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
         problem, trail = self._problem, Trail.of(_TRAIL_STEPS)
-        bounded = ridges.Shares(len(start), np.divide(problem.min_cells, problem.cells))
+        bounded = ridges.Shares(len(start), self._least_widths)
         by_widths = loss_in("widths", solves)
 
         def loss(shares: Floats) -> tuple[float, Floats]:
@@ -89,13 +117,20 @@ class GratingRefiner(Refiner):
             trail = trail.after(value)
             return value, bounded.gradient(shares, gradient)
 
-        shares = bounded.of(start, _FIRST_STEP_PERIODS)
+        shares = bounded.of(start, _FIRST_STEP_PERIODS / math.sqrt(self._stretch))
         bounds = ridges.LEAST_SHARE, math.inf
-        shares = lbfgs(loss, shares, steps=_MAX_STEPS, tolerance=_TOLERANCE, bounds=bounds).vector
+        shares = lbfgs(
+            loss,
+            shares,
+            steps=int(_MAX_STEPS * math.sqrt(self._stretch)),
+            tolerance=_TOLERANCE,
+            bounds=bounds,
+        ).vector
         widths = bounded.widths(shares)
+        overstated = 0.0
         if trail.least < solves.least_loss:  # else rounding to cells, which only loses, would be in vain
-            polish_and_score(problem, solves, self._rounded(widths))
-        return Found(widths, trail.least)
+            overstated = polish_and_score(problem, solves, self._rounded(widths))
+        return Found(widths, trail.least + overstated)
 
     def _rounded(self, widths: Floats) -> Floats:
         """At the shift along the period that moves the edges least against one another."""

@@ -3,17 +3,27 @@
 import math
 from collections.abc import Mapping
 from itertools import product
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, StrictFloat, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    StrictFloat,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.metagrating import resolution
 from notes_hpc.problems.metagrating.objective import Corner, Objective
 from notes_hpc.problems.metagrating.stack import Polarisation, Stack
 from notes_hpc.problems.optics.materials import Material, refractive_index
 
-MAX_CORNERS = 256
+MAX_CORNERS, MAX_CELLS = 256, 65_536
 WAVELENGTH_RANGE_NM = (100, 100_000)
 USUAL_STACK: Mapping[str, Any] = {
     "thickness_nm": 325.0,
@@ -28,6 +38,22 @@ type Several[Value] = Annotated[tuple[Value, ...], Field(min_length=1, max_lengt
 type AnyCasePolarisation = Annotated[
     Polarisation, BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 ]
+
+
+def _auto_or_number(orders: object, check_number: ValidatorFunctionWrapHandler) -> object:
+    """Accept "auto". A plain union would report every bad number twice, once as not being "auto"."""
+    return orders if orders == "auto" else check_number(orders)
+
+
+if TYPE_CHECKING:
+    type Orders = int | Literal["auto"]
+else:
+    Orders = Annotated[
+        int,
+        Field(ge=1, le=resolution.MAX_ORDERS),
+        WrapValidator(_auto_or_number),
+        PlainSerializer(lambda orders: orders),
+    ]
 
 
 class GratingSpecification(Problem):
@@ -57,14 +83,17 @@ class GratingSpecification(Problem):
     polarisations: Several[AnyCasePolarisation] = None
     optimise_for: Literal["worst", "mean", "nominal"] | None = None  # the worst, if there are corners
 
-    cells: int = Field(default=256, ge=2, le=65_536)
-    orders: int = Field(default=40, ge=1, le=500)
+    cells: int = Field(
+        default=resolution.USUAL_CELLS, ge=2, le=MAX_CELLS
+    )  # the default grows with the period
+    orders: Orders = "auto"
     solver: Literal["auto", "modal", "meent"] = "auto"
 
     # These travel with the problem, so workers never read a table.
     _stack: Stack = PrivateAttr()
     _offset_indices: tuple[complex, ...] = PrivateAttr()
     _listed_corners: tuple[Corner, ...] = PrivateAttr()
+    _search_orders: int = PrivateAttr()
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -76,22 +105,31 @@ class GratingSpecification(Problem):
             substrate_index=self.substrate,
             cover_index=self.cover,
             target_order=self.order,
-            orders=self.orders,
+            orders=0,
             polarisation=self.polarisation,
         )
+        if "cells" not in self.model_fields_set:
+            self.__dict__["cells"] = min(resolution.default_cells(self.stack), MAX_CELLS)
         if max(self.min_ridge_nm, self.min_gap_nm) > self.stack.period_nm or sum(self.min_cells) > self.cells:
             raise InputError(
                 f"min_ridge_nm = {self.min_ridge_nm:g} and min_gap_nm = {self.min_gap_nm:g}, each rounded up "
                 f"to whole cells, do not fit in the period: {self.cells} cells, {self.stack.period_nm:g} nm"
             )
         self._offset_indices = self._checked_offset_indices()
-        self._listed_corners = self._checked_corners()
+        corners = self._checked_corners()
+        stacks = [self.stack, *(corner.stack for corner in corners)]
+        self._search_orders = max(map(resolution.search_orders, stacks))
+        if self.orders == "auto":
+            resolution.check_reach(self._search_orders, resolution.most_orders(stacks))
+        orders = self._search_orders if self.orders == "auto" else self.orders
+        self._stack = self.stack._replace(orders=orders)
+        self._listed_corners = Objective(corners).at_orders(orders).corners
         return self
 
     def _checked_period_nm(self) -> float:
         if not self.order:
             raise InputError("order = 0 deflects nothing: choose a positive or a negative order")
-        if abs(self.order) > self.orders:
+        if self.orders != "auto" and abs(self.order) > self.orders:
             raise InputError(f"order = {self.order} is not among those kept by orders = {self.orders}")
         if self.period_nm is None:
             if self.angle_deg is None:
@@ -160,7 +198,24 @@ class GratingSpecification(Problem):
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Validated afresh, or a new wavelength or material would keep the old index."""
-        return type(self)(**{**dict(self), **update}) if update else super().model_copy(deep=deep)
+        if not update:
+            return super().model_copy(deep=deep)
+        return type(self)(**{**{name: getattr(self, name) for name in self.model_fields_set}, **update})
+
+    def coarse(self) -> Self | None:
+        """The same grating at the orders of its search, unless the job states its own."""
+        return self._at_search_orders(self._search_orders) if self.orders == "auto" else None
+
+    def converged(self) -> Self:
+        """The same grating with `orders = "auto"`, whose scores are NaN where they do not converge."""
+        return self._at_search_orders("auto")
+
+    def _at_search_orders(self, setting: Orders) -> Self:
+        copy = self.model_copy()  # not validated afresh, since a worker may lack the material's table
+        copy.__dict__["orders"] = setting
+        copy._stack = self.stack._replace(orders=self._search_orders)
+        copy._listed_corners = Objective(self.listed_corners).at_orders(self._search_orders).corners
+        return copy
 
     def with_period(self, period_nm: float) -> Self:
         """The same materials and light, as for a layout whose period is snapped to a grid."""
@@ -218,8 +273,8 @@ class GratingSpecification(Problem):
     @property
     def objective(self) -> Objective:
         if self.optimise_for == "nominal" or not (corners := self.listed_corners):
-            return Objective((Corner(self.stack),))
-        return Objective(corners, takes_worst=self.optimise_for != "mean")
+            return Objective((Corner(self.stack),), converges=self.orders == "auto")
+        return Objective(corners, takes_worst=self.optimise_for != "mean", converges=self.orders == "auto")
 
     @property
     def corners(self) -> int:

@@ -121,7 +121,7 @@ def assess(problem, design=WRAPPED, error=0.0):
 
 
 def test_a_final_design_is_verified_and_measured_around_the_period():
-    problem = grating()
+    problem = grating(orders=40)
     metrics, cell_nm = assess(problem), 1100 / np.sin(np.pi / 3) / 64
     assert metrics["verified"] is True and metrics["converged"] is True
     assert metrics["efficiency_meent"] == pytest.approx(problem.evaluate([WRAPPED])[0], abs=1e-9)

@@ -35,6 +35,7 @@ def export_grating(
 
     ridge_nm, gap_nm = made.narrowest_nm(mask.ridges_nm)
     score = made.evaluate_ridges(mask.ridges_nm)
+    limit = score if made.orders == "auto" else made.converged().evaluate_ridges(mask.ridges_nm)
     rules = {
         f"narrowest {name}": f"{width_nm:.10g} nm"
         + (f", which meets the limit of {limit_nm:g} nm" if limit_nm else "; the job sets no limit")
@@ -42,6 +43,7 @@ def export_grating(
     }
     scores = {
         "efficiency of the polygons": f"{score:.6f}{_over_corners(made)}",
+        "the same, converged in the Fourier orders": "not reached" if math.isnan(limit) else f"{limit:.6f}",
         "ridges in a period": f"{len(mask.ridges_nm)}, of the design's {len(ridges_nm)}",
         "period before snapping": f"{grating.stack.period_nm:.10g} nm",
     }
@@ -75,6 +77,8 @@ def _optics(grating: "Metagrating") -> Sheet:
             "definition": "the power in that order, over the power incident from within the substrate",
             "objective": grating.describe_objective(),
             "left out": "reflection at the back of the substrate, and the aperture's edges",
-            "Fourier orders": f"-{stack.orders} to {stack.orders}",
+            "Fourier orders": "raised until the efficiency converges"
+            if grating.orders == "auto"
+            else f"-{stack.orders} to {stack.orders}",
         },
     }

@@ -1,0 +1,54 @@
+"""The cells and the Fourier orders that suit a grating, when its job does not state them."""
+
+import math
+from collections.abc import Iterable
+
+from notes_hpc.errors import InputError
+from notes_hpc.problems.metagrating.stack import Stack
+from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS
+
+MAX_ORDERS = 3000
+USUAL_CELLS = 256
+_MAX_METAL_ORDERS = 900  # a metal needs the far slower solve by eigenmodes
+_SHORT_PERIOD_WAVELENGTHS = 2.1
+_ORDERS_FOR_EDGES, _ORDERS_PER_PROPAGATING = 22, 3
+_USUAL_OPTICAL_THICKNESS = 1.5  # in wavelengths: errors in the modes' phases add up through a thicker layer
+
+
+def stretch_of(stack: Stack) -> float:
+    """How many times the period is longer than the short ones of steep deflectors; at least 1."""
+    return max(1.0, stack.period_nm / (_SHORT_PERIOD_WAVELENGTHS * stack.wavelength_nm))
+
+
+def default_cells(stack: Stack) -> int:
+    """256 for a short period, and twice as many each time that the period doubles."""
+    return int(USUAL_CELLS * 2 ** math.ceil(math.log2(stretch_of(stack))))
+
+
+def is_metal(stack: Stack) -> bool:
+    """Whether the ridges' permittivity is negative."""
+    return stack.index.imag >= stack.index.real
+
+
+def most_orders(stacks: Iterable[Stack]) -> int:
+    """The finest truncation that is tried in search of a converged efficiency."""
+    return _MAX_METAL_ORDERS if any(map(is_metal, stacks)) else MAX_ORDERS
+
+
+def search_orders(stack: Stack) -> int:
+    """The truncation at which a search explores, and from which a converged efficiency is sought."""
+    index = max(abs(stack.index), stack.substrate_index, stack.cover_index)
+    propagating = index * stack.period_nm / stack.wavelength_nm
+    optical_thickness = stack.index.real * stack.thickness_nm / stack.wavelength_nm
+    for_thickness = min(2, max(1, optical_thickness / _USUAL_OPTICAL_THICKNESS) ** (1 / 3))
+    orders = for_thickness * (_ORDERS_FOR_EDGES + _ORDERS_PER_PROPAGATING * propagating)
+    return 4 * math.ceil(orders / 4) - 1  # then 2 orders + 1 all but fills the solver's tiles of 8
+
+
+def check_reach(first: int, limit: int) -> None:
+    """Refuse a grating whose efficiency cannot be shown to converge between these truncations."""
+    if (needed := math.ceil(first * GROWTH ** (LEAST_TRUNCATIONS - 1)) + 1) > limit:
+        raise InputError(
+            f"orders = 'auto' would need at least {needed:,} orders to converge, and its limit here is"
+            f" {limit:,}: the period is too long for this index. Give orders a number to accept the error"
+        )

@@ -1,0 +1,30 @@
+"""What is shown beside a run's objective: its converged value and its narrowest feature."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_SHOWN_DIFFERENCE = 1e-4  # of the objective
+
+
+def qualifiers(row: Mapping[str, Any]) -> dict[str, float | str]:
+    """Pick those columns of a run's row that a reader of its objective needs, if its problem gives them."""
+    found: dict[str, float | str] = {}
+    if "objective_converged" in row:
+        limit, objective = row["objective_converged"], row["objective"]
+        if limit is None or limit != limit:
+            found["objective_converged"] = "not reached"
+        elif abs(limit - objective) > _SHOWN_DIFFERENCE * abs(objective):
+            found["objective_converged"] = limit
+    if (narrowest_nm := row.get("narrowest_feature_nm")) is not None:
+        found["narrowest_feature_nm"] = round(narrowest_nm, 1)
+    return found
+
+
+def caption(objective_name: str, row: Mapping[str, Any]) -> str:
+    """Put a run's objective and its qualifiers in words, for a picture."""
+    text, beside = f"{objective_name} {row['objective']:.5g}", qualifiers(row)
+    if (limit := beside.get("objective_converged")) is not None:
+        text += f" (converged: {limit if isinstance(limit, str) else format(limit, '.5g')})"
+    if narrowest_nm := beside.get("narrowest_feature_nm"):
+        text += f", narrowest feature {narrowest_nm:g} nm"
+    return text
