@@ -38,6 +38,10 @@ class Series(ABC):
     @abstractmethod
     def batch_seconds(self) -> float: ...
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Forecast the largest (count, *grid) of one batch's designs."""
+        return (256, *design_shape)
+
     def chosen(self, batches: list[Samples]) -> list[Samples]:
         """What of them to train on."""
         return batches
@@ -55,6 +59,9 @@ class Generated(Series):
 
     def task(self, batch: int) -> Callable[[], Samples]:
         return partial(self._recipe.generate, batch)
+
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self._recipe.batch_shape(design_shape)
 
     def batch_seconds(self) -> float:
         return self._recipe.batch_seconds()

@@ -104,6 +104,10 @@ class DatasetRecipe(Settings, ABC):
     def batch_seconds(self) -> float:
         """A rough forecast of one batch's CPU time."""
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Forecast the largest (count, *grid) of one batch's designs, given the shape of the job's own."""
+        return (256, *design_shape)
+
     def align(self, designs: Singles) -> Singles:
         """One representative of each design's symmetry class."""
         return designs

@@ -170,5 +170,8 @@ class DescentRecipe(_ForAProblem):
         design: Floats = problem.designs_of(logits.reshape(1, *start.shape))[0]
         return design
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (self.starts, *design_shape)
+
     def batch_seconds(self) -> float:
         return self.starts * self.solves * self._problem.corners * self._problem.cost().core_seconds

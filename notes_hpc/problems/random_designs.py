@@ -51,5 +51,8 @@ class RandomRecipe(DatasetRecipe):
         draws = np.random.default_rng([self.seed, batch]).random((count, *self.shape))
         return Samples((draws < self.fill).astype(np.float32), np.full(count, np.nan), np.arange(count), {})
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (self.designs_per_batch, *self.shape)
+
     def batch_seconds(self) -> float:
         return _SECONDS_PER_CELL * self.designs_per_batch * float(np.prod(self.shape))

@@ -96,6 +96,9 @@ class BeamRecipe(DatasetRecipe):
         families = _families(designs[:, problems[0].structure.designed])
         return Samples(designs, compliances, families, conditions)
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return len(self.volumes) * min(self.keep, self.starts + self.restarts), self.height, self.width
+
     def batch_seconds(self) -> float:
         solves = len(self.volumes) * (self.starts + self.restarts) * self.solves
         return _STEP_COST_SOLVES * solves * self._problem().cost().seconds

@@ -41,6 +41,9 @@ class PaperBeamRecipe(DatasetRecipe):
     volume: Volume = 0.4
     solves: PositiveInt = 100  # the most for each design, each with a gradient
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.designs_per_batch, self.height, self.width
+
     def batch_seconds(self) -> float:
         return _STEP_COST_SOLVES * self.designs_per_batch * self.solves * self._beam().cost().seconds
 

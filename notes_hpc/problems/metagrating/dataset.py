@@ -83,6 +83,9 @@ class GratingRecipe(DatasetRecipe):
         next(self._walk(np.random.default_rng(self.seed)))
         return self
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.conditions_per_batch * self.designs_per_condition, self.cells
+
     def batch_seconds(self) -> float:
         starts = self.conditions_per_batch * (2 * self.designs_per_condition + self.random_starts)
         coarse = self._problem(next(self._walk(np.random.default_rng(0))), self.search_orders)

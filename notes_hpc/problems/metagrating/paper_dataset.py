@@ -52,6 +52,9 @@ class PaperGratingRecipe(DatasetRecipe):
             self._problem(*corner, self.orders)
         return self
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.designs_per_batch, self.cells
+
     def batch_seconds(self) -> float:
         coarse = self._problem(self.wavelength_nm[0], self.angle_deg[0], self.search_orders)
         return self.designs_per_batch * _SOLVES_PER_DESIGN * coarse.cost().seconds
