@@ -7,7 +7,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.compiling import compiled
-from notes_hpc.problems.metagrating.dense import kernel
+from notes_hpc.numerics.dense import kernel
 
 
 @compiled

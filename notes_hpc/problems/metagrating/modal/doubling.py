@@ -4,7 +4,7 @@ import numpy as np
 
 from notes_hpc.arrays import Complexes
 from notes_hpc.numerics.compiling import compiled
-from notes_hpc.problems.metagrating.dense import (
+from notes_hpc.numerics.dense import (
     Matrix,
     add_product,
     allocate,

@@ -6,7 +6,7 @@ Fields are indexed (face, order, column), from the substrate up. Column 0 is the
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.problems.metagrating.dense import (
+from notes_hpc.numerics.dense import (
     Matrix,
     allocate,
     combine,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.problems.metagrating.dense import (
+from notes_hpc.numerics.dense import (
     Matrix,
     allocate,
     combine,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from notes_hpc.numerics import tiles
 from notes_hpc.numerics.compiling import Compiler
-from notes_hpc.problems.metagrating import tiles
 
 type Matrix = NDArray[Any]
 
