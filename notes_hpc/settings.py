@@ -105,6 +105,17 @@ def _describe_all(errors: list[ErrorDetails]) -> str:
     return "; ".join(map(_describe, faults[:_FAULTS_SHOWN])) + more
 
 
+class DoubtfulInteger(int):
+    """A number from a list such as [50, 52,5]. Only a setting that cannot hold a fraction accepts it."""
+
+
+def holds(value: object, kind: type) -> bool:
+    """Whether `value` is of this kind, or is a list that holds one at any depth."""
+    if isinstance(value, list | tuple):
+        return any(holds(part, kind) for part in value)
+    return isinstance(value, kind)
+
+
 class Settings(BaseModel):
     """Build one by keyword. Bad values raise `InputError`, as do validators that raise `ValueError`."""
 
@@ -121,6 +132,11 @@ class Settings(BaseModel):
         for key, value in values.items():
             if isinstance(value, bool) and type(getattr(self, key, None)) in (int, float):
                 raise InputError(f"{key} must be a number, not {str(value).lower()}")
+            if holds(value, DoubtfulInteger) and holds(getattr(self, key, None), float):
+                raise InputError(
+                    f"{key} = {brief(value)} comes from a list that may hold decimal commas: write decimals"
+                    " with a point, and put a space after every comma"
+                )
 
     @model_validator(mode="before")
     @classmethod

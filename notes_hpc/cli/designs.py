@@ -24,6 +24,8 @@ def evaluate(
     variable: Annotated[str | None, typer.Option(metavar="NAME", help="The one with the designs.")] = None,
     layout: Annotated[Literal["rows", "columns"] | None, typer.Option(help="Where each design lies.")] = None,
     solid: Annotated[Literal["black", "white"] | None, typer.Option(help="The material in a PNG.")] = None,
+    void: Annotated[Literal[0, -1] | None, typer.Option(help="The value of an empty cell.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="The decimal mark.")] = None,
 ) -> None:
     """Score your own designs at each of a job's conditions."""
     from notes_hpc.job.file import parse_assignments
@@ -37,6 +39,8 @@ def evaluate(
         variable=variable,
         layout=layout,
         solid=solid,
+        void=void,
+        decimal=decimal,
     )
     print_table(rows, csv=csv)
     if failed := rows["objective"].isna().sum():

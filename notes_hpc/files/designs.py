@@ -1,9 +1,11 @@
 """A user's designs, from .npy, .npz, .mat, CSV or PNG."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,8 @@ from notes_hpc.files.layout import (
 from notes_hpc.files.picture import Shade, read_picture
 from notes_hpc.files.variables import Variables
 from notes_hpc.settings import expand_home, unknown
+
+type Void = Literal[0, -1]  # the value of an empty cell
 
 SUFFIXES = (*variables.SUFFIXES, *sheet.SUFFIXES, ".png")
 EXPORT_TITLE = b"Exported by notes-hpc\n"  # the first line of the sheet beside an exported design
@@ -61,16 +65,20 @@ def read_designs(
     *,
     layout: Layout | None = None,
     solid: Shade | None = None,
+    void: Void | None = None,
+    decimal: sheet.DecimalMark | None = None,
     any_size: bool = False,
 ) -> DesignFile:
     """The designs of `shape` cells, or with `any_size` on a finer or coarser grid. None is resampled.
 
-    `variable`, `layout` and `solid` settle what the file leaves open. Without them, such a file is refused.
+    `variable`, `layout`, `solid`, `void` and `decimal` settle what the file leaves open, as docs/files.md
+    describes. Without them, such a file is refused.
     """
     path = expand_home(path)
     try:
-        found = _load(path, shape, layout, solid)
-        name, designs = _choose(found, shape, variable, layout, any_size=any_size)
+        found = _load(path, shape, layout, solid, decimal)
+        designs_in = partial(_designs_in, found.arrays, shape, layout, void, any_size=any_size)
+        name, designs = _choose(found, shape, variable, designs_in)
     except (OSError, InputError) as error:
         raise InputError(f"design file {path}: {getattr(error, 'strerror', error)}") from None
     columns = {
@@ -81,7 +89,13 @@ def read_designs(
     return DesignFile(designs, columns, name)
 
 
-def _load(path: Path, shape: tuple[int, ...], layout: Layout | None, solid: Shade | None) -> Variables:
+def _load(
+    path: Path,
+    shape: tuple[int, ...],
+    layout: Layout | None,
+    solid: Shade | None,
+    decimal: sheet.DecimalMark | None,
+) -> Variables:
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError("it is not a file" if path.exists() else "there is no such file")
@@ -90,7 +104,7 @@ def _load(path: Path, shape: tuple[int, ...], layout: Layout | None, solid: Shad
     if _is_export_sheet(path):
         raise InputError("it describes an export, and holds no design: name the whole folder instead")
     if suffix in sheet.SUFFIXES:
-        return sheet.read_sheet(path, shape[0], layout)
+        return sheet.read_sheet(path, shape[0], layout, decimal)
     if suffix != ".png":
         raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}")
     fills = read_picture(path, solid)
@@ -102,7 +116,7 @@ def _load(path: Path, shape: tuple[int, ...], layout: Layout | None, solid: Shad
 
 
 def _choose(
-    found: Variables, shape: tuple[int, ...], variable: str | None, layout: Layout | None, *, any_size: bool
+    found: Variables, shape: tuple[int, ...], variable: str | None, designs_in: Callable[[str], Floats]
 ) -> tuple[str, Floats]:
     arrays = found.arrays
     names = [name for name in arrays if arrays[name].size > 1 and not _SCORE_NAME.fullmatch(name)]
@@ -118,7 +132,7 @@ def _choose(
     faults: dict[str, InputError] = {}
     for name in sorted(names, key=lambda name: -arrays[name].size):
         try:
-            read[name] = _designs_in(name, arrays, shape, layout, any_size=any_size)
+            read[name] = designs_in(name)
         except InputError as error:
             faults[name] = error
     # A list beside a larger array that could not be read is more likely its labels than a design.
@@ -128,7 +142,8 @@ def _choose(
         and (designs.shape[1:] != shape or size in arrays[largest].shape)
         for name, designs in read.items()
     ):
-        raise InputError(f"{largest}: {faults[largest]}" if largest else str(faults[largest]))
+        causes = [f"{name}: {fault}" if name else str(fault) for name, fault in faults.items()]
+        raise InputError("; ".join(causes[:3]))
 
     on_grid = {name: designs for name, designs in read.items() if designs.shape[1:] == shape}
     first, *rest = read
@@ -151,12 +166,18 @@ def _are_among(some: Floats, designs: Floats) -> bool:
 
 
 def _designs_in(
-    name: str, arrays: NamedArrays, shape: tuple[int, ...], layout: Layout | None, *, any_size: bool
+    arrays: NamedArrays,
+    shape: tuple[int, ...],
+    layout: Layout | None,
+    void: Void | None,
+    name: str,
+    *,
+    any_size: bool,
 ) -> Floats:
     array = arrays[name]
     score_counts = {arrays[other].size for other in arrays if _SCORE_NAME.fullmatch(other)}
     layout = layout or stated_layout(array) or _layout_with(score_counts, array.squeeze().shape)
-    designs = _as_fills(as_batch(array, shape, layout, any_size=any_size))
+    designs = _as_fills(as_batch(array, shape, layout, any_size=any_size), void)
     if len(shape) > 1 or layout:
         return designs
     if len(designs) > 1 and (score_counts == {1} or looks_like_one_picture(designs)):
@@ -180,15 +201,17 @@ def _layout_with(score_counts: set[int], shape: tuple[int, ...]) -> Layout | Non
     return "rows" if shape[0] in score_counts else "columns"
 
 
-def _as_fills(batch: NDArray[Any]) -> Floats:
+def _as_fills(batch: NDArray[Any], void: Void | None) -> Floats:
     fills = np.array(batch, dtype=np.float64, order="C")
     low, high = fills.min(), fills.max()
     if not np.isfinite([low, high]).all():
         raise InputError(f"design {np.argwhere(~np.isfinite(fills))[0, 0]} has a cell that is not a number")
-    is_signed = low <= -0.5
-    if high > 1 + _ROUNDING or low < -is_signed.astype(float) - _ROUNDING:
-        raise InputError(f"its values run from {low:g} to {high:g}, and not from 0 to 1 or from -1 to 1")
-    if is_signed:
+    if void is None:  # a few negative values among densities are more likely a slip than another scale
+        void = -1 if low < 0 and (abs(abs(fills) - 1) <= _ROUNDING).all() else 0
+    if high > 1 + _ROUNDING or low < void - _ROUNDING:
+        advice = ": if -1 stands for void, give `void` as -1" if max(high, -low) <= 1 + _ROUNDING else ""
+        raise InputError(f"its values run from {low:g} to {high:g}, and not from {void} to 1{advice}")
+    if void:
         fills += 1
         fills /= 2
     return fills.clip(0, 1, out=fills)

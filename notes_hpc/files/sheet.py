@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,143 +14,130 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.files.layout import Layout
 from notes_hpc.files.limits import MAX_TEXT_MIB, check_values
-from notes_hpc.files.text import read_lines, split_cells
+from notes_hpc.files.text import NUMBER, count_values, find_delimiter, read_lines, split_cells, to_number
 from notes_hpc.files.variables import Variables
+
+type DecimalMark = Literal["point", "comma"]
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|true|false", re.IGNORECASE)
 # What programs write where a value is missing. Such a cell is neither a label nor a comment.
 _MISSING = r"[+-]?(nan|inf(inity)?)|#?n/?[av]|#[\w/]+[!?]"
-_VALUE = re.compile(f"{_NUMBER.pattern}|{_MISSING}", re.IGNORECASE)
+_VALUE = re.compile(f"{NUMBER.pattern}|true|false|{_MISSING}", re.IGNORECASE)
 _COMMENT = re.compile(rf"\s*(?!({_MISSING})(\W|$))[#%]", re.IGNORECASE)
-_MAY_BE_CELL = "and may be a missing cell: fill it or remove it"
+_NUMBERED = re.compile(r"(\D*)(\d{1,9}(?:\.\d+)?)\W*")
 _TRUTH = {"true": "1", "false": "0"}
 
-type Rows = dict[int, list[str]]  # by line number
 
+def read_sheet(path: Path, expected: int, layout: Layout | None, decimal: DecimalMark | None) -> Variables:
+    """Read one unnamed array or, under a header, one for each name. Names such as c0 and c1 share one.
 
-def read_sheet(path: Path, cells_expected: int, layout: Layout | None) -> Variables:
-    """One unnamed array or, under a header, one for each name. Numbered names, as in c0, c1, share one."""
+    `expected` is the job's number of cells along the first axis of a design.
+    """
     lines = read_lines(path, MAX_TEXT_MIB)
-    rows = _rows(lines)
-    start = next((line for line, cells in rows.items() if _is_data(cells)), None)
+    kept = {n: line for n, line in enumerate(lines, 1) if line.strip(' \t,;"') and not _COMMENT.match(line)}
+    delimiter = _delimiter(list(kept.values()), decimal)
+    rows = {n: cells for n, line in kept.items() if any(cells := split_cells(line, delimiter))}
+    start = next((n for n, cells in rows.items() if count_values(cells, _VALUE)), None)
     if start is None:
         raise InputError("it has no rows of numbers")
-    body = {line: cells for line, cells in rows.items() if line >= start}
-    above = [cells for line, cells in rows.items() if line < start]
+    body = {n: cells for n, cells in rows.items() if n >= start}
+    above = [cells for n, cells in rows.items() if n < start][-2:]  # units may follow the header
     width, padded_width = max(map(_filled_width, body.values())), max(map(len, body.values()))
-    headers = (cells for cells in above[-2:] if width <= _filled_width(cells) <= padded_width)
-    header = next(headers, [])  # units may follow it
+    header = next((cells for cells in above if width <= _filled_width(cells) <= padded_width), [])
+    first = body[start][: _filled_width(body[start])]
+    if len(body) > 1 and (_is_index(first) or (not first[0] and _is_index(first[1:], shortest=1))):
+        header = body.pop(start)  # pandas numbers the columns that have no name
     width = max(width, _filled_width(header))
     check_values(width * len(body))
-    if len(body) > 1 and _is_numbered_header(first := body[start][: _filled_width(body[start])]):
-        header = ["" if cell else "index" for cell in first]
-        del body[start]
 
-    header += [""] * width
-    grid = np.array([cells[:width] + [""] * (width - len(cells)) for cells in body.values()], dtype=object)
-    columns = defaultdict(list)
-    for place, cells in enumerate(grid.T):
-        name = re.sub(r"[\W_]*\d+\W*$", "", header[place])
-        is_label = not header[place] and place == 0 and width > 1 and (any(header) or _counts_up(cells))
-        is_numbered = name != header[place]
-        is_wanted = _is_filled(cells, place, grid) if any(cells) or not name else is_numbered
-        if is_wanted and not is_label and header[place] != "index":
-            columns[name].append(_numbers(cells, list(body), place))
+    header = [*header, *[""] * width][:width]
+    grid = np.array([[*cells, *[""] * width][:width] for cells in body.values()], dtype=object)
+    filled = [any(map(_VALUE.fullmatch, cells)) for cells in grid.T]
+    has_index = width > 1 and not header[0] and (any(header) or _is_index(grid[:, 0]))
+    places = defaultdict(list)
+    for place, label in enumerate(header):
+        numbered = _NUMBERED.fullmatch(label)
+        # Among the values, an empty column, or a word in the only row, is a missing cell and not a label.
+        is_gap = not label and any(filled[:place]) and (len(grid) == 1 or not any(grid[:, place]))
+        if (filled[place] or numbered or is_gap) and label != "index" and (place or not has_index):
+            places[re.sub(r"[\W_]+$", "", numbered[1]) if numbered else label].append(place)
+    arrays = {}
+    for name, group in places.items():
+        columns = np.column_stack([_numbers(grid[:, place], body, place) for place in group])
+        arrays[name] = columns[:, _numbered_order([header[place] for place in group])]
 
-    # Empty margins and lines are only ignored where the job's own number of cells shows that none is missing.
-    widest = max(map(len, columns.values()), default=0)
-    if cells_expected not in (widest, len(body)) or (layout == "columns" and len(body) != cells_expected):
-        _check_unbroken(list(body), lines)
-    is_in_columns = widest == 1 or (len(body) == cells_expected != padded_width and layout != "rows")
-    if not (any(header) or widest == cells_expected or is_in_columns):
-        _check_no_margins(body, width)
-    return Variables({name: np.column_stack(values) for name, values in columns.items()}, [])
+    # Empty lines and margins are only ignored where the job's number of cells shows that none is missing.
+    widest = max(map(len, places.values()), default=0)
+    cells_run_down = (
+        widest == 1 or layout == "columns" or (len(body) == expected != padded_width and not layout)
+    )
+    if expected != len(body) and (cells_run_down or expected != widest):
+        _check_no_empty_line(list(body), lines)
+    if not (any(header) or widest == expected or cells_run_down):
+        for n, cells in body.items():
+            if not cells[0] or len(cells) > width:
+                raise _missing_cell(f"column {width + 1 if cells[0] else 1} of line {n}")
+    if cells_run_down and (has_index or not filled[0] or header[0] == "index"):
+        arrays = {name: array[_numbered_order(grid[:, 0])] for name, array in arrays.items()}
+    return Variables(arrays, [])
 
 
-def _rows(lines: list[str]) -> Rows:
-    kept = {
-        number: line
-        for number, line in enumerate(lines, start=1)
-        if line.strip(' \t,;"') and not _COMMENT.match(line)
-    }
-    last = next(reversed(kept.values()), "")
-    sample = next((line for line in reversed(kept.values()) if re.search(r"\d", line)), last).strip(" ")
-    delimiter = next((mark for mark in ";\t|" if mark in sample), " ")
-    if delimiter == " " and any("," in line and _is_data(split_cells(line, ",")) for line in kept.values()):
-        delimiter = " " if _has_decimal_commas(list(kept.values())) else ","
-    rows = {number: split_cells(line, delimiter) for number, line in kept.items()}
-    return {number: cells for number, cells in rows.items() if any(cells)}
+def _delimiter(lines: list[str], decimal: DecimalMark | None) -> str:
+    """Find the delimiter. A comma is not one if the file is a single column of cells such as 0,25."""
+    delimiter = find_delimiter(lines, _VALUE)
+    if delimiter != "," or decimal:
+        return ";" if (delimiter, decimal) == (",", "comma") else delimiter
+    fractions = set()
+    for line in lines:
+        if cell := re.fullmatch(r"\s*[+-]?(?:[01]|\d(?=,\d+[eE]))(?:,(\d+(?:[eE][+-]?\d+)?))?\s*", line):
+            fractions.add(cell[1] or "")
+        elif count_values(split_cells(line, ","), _VALUE):
+            return ","
+    if fractions <= {"", "0"} or max(map(len, fractions)) > 1 or ("" in fractions and "1" not in fractions):
+        return ";"
+    if "1,1" in map(str.strip, lines) and fractions <= {"0", "1"}:  # no cell is 1.1
+        return ","
+    raise InputError(
+        "its lines could be one column with decimal commas or two columns of whole numbers:"
+        " give `decimal` as comma or point"
+    )
 
 
 def _filled_width(cells: list[str]) -> int:
     return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
 
 
-def _check_unbroken(numbers: list[int], lines: list[str]) -> None:
-    """A blank line among the values may be a cell that is missing, as may empty cells just outside them."""
-    kept = set(numbers)
-    blank = [n for n in range(numbers[0], numbers[-1]) if n not in kept and not _COMMENT.match(lines[n - 1])]
-    if len(blank) == len(numbers) - 1 > 1:  # double-spaced
-        blank = []
-    outside = (n for n in (numbers[0] - 1, numbers[-1] + 1) if 1 <= n <= len(lines))
-    if blank := blank + [n for n in outside if re.fullmatch(r'[\t,;"]+', lines[n - 1])]:
-        raise InputError(f"line {blank[0]} is empty, {_MAY_BE_CELL}")
+def _is_index(cells: Any, shortest: int = 3) -> bool:
+    """Whether the cells are the numbers that count them, from 0 or 1, and so too varied to be a design."""
+    count = len(cells)
+    starts = (0, 1) if count > 2 else (0,)
+    return count >= shortest and any(set(cells) == set(map(str, range(n, n + count))) for n in starts)
 
 
-def _check_no_margins(body: Rows, width: int) -> None:
-    for line, cells in body.items():
-        if not cells[0] or len(cells) > width:
-            raise InputError(f"column {width + 1 if cells[0] else 1} of line {line} is empty, {_MAY_BE_CELL}")
+def _numbered_order(labels: Iterable[str]) -> Any:
+    """Return the index that sorts labels such as c0, c1, c10, c2 by number. Other labels keep their order."""
+    matches = [_NUMBERED.fullmatch(label) for label in labels]
+    numbers = [float(match[2]) for match in matches if match and matches[0] and match[1] == matches[0][1]]
+    return np.argsort(numbers) if len(set(numbers)) == len(matches) else slice(None)
 
 
-def _has_decimal_commas(lines: list[str]) -> bool:
-    """Whether lines such as `0,25` are one column. Two columns of whole cells would hold only 0, 1 and -1."""
-    fractions = set()
-    for line in lines:
-        if parts := re.fullmatch(r"\s*[+-]?\d+(?:,(\d+(?:[eE][+-]?\d+)?))?\s*", line):
-            fractions.add(parts[1])
-        elif _is_data(split_cells(line, ",")):
-            return False
-    return bool(fractions - {"0", "1", None}) or fractions <= {"0", None}
-
-
-def _is_data(cells: list[str]) -> bool:
-    """Mostly numbers, since a row may start with a label."""
-    filled = [cell for cell in cells if cell]
-    return bool(filled) and 2 * sum(bool(_VALUE.fullmatch(cell)) for cell in filled) >= len(filled)
-
-
-def _counts_up(cells: Any) -> bool:
-    return len(cells) > 2 and any(
-        all(cell == str(number) for number, cell in enumerate(cells, first)) for first in (0, 1)
-    )
-
-
-def _is_numbered_header(cells: list[str]) -> bool:
-    """As pandas writes for unnamed columns, after an empty cell if it also wrote its index."""
-    return (
-        _counts_up(cells)
-        or cells == ["", "0"]
-        or cells == ["", "0", "1"]
-        or (not cells[0] and _counts_up(cells[1:]))
-    )
-
-
-def _is_filled(cells: NDArray[Any], place: int, grid: NDArray[Any]) -> bool:
-    """Whether a column is meant to hold numbers. In a single row, only the first cell can be a label."""
-    if any(_VALUE.fullmatch(cell) for cell in cells):
-        return True
-    is_margin = not any(_VALUE.fullmatch(cell) for cell in grid[0, :place])
-    return not is_margin and (len(grid) == 1 or not any(cells))
-
-
-def _numbers(cells: NDArray[Any], lines: list[int], place: int) -> Floats:
+def _numbers(cells: NDArray[Any], lines: Iterable[int], place: int) -> Floats:
     with suppress(ValueError):
         return cells.astype(np.float64)
-    for line, cell in zip(lines, cells, strict=True):
-        if not _NUMBER.fullmatch(cell):
-            found = f"is {cell[:40]!r}, which is not a number" if cell else "is empty"
-            raise InputError(f"column {place + 1} of line {line} {found}")
-    return np.array([float(_TRUTH.get(cell.lower(), cell).replace(",", ".")) for cell in cells])
+    spelt = zip(lines, (_TRUTH.get(cell.lower(), cell) for cell in cells), strict=True)
+    return np.array([to_number(cell, f"column {place + 1} of line {n}") for n, cell in spelt])
+
+
+def _check_no_empty_line(numbers: list[int], lines: list[str]) -> None:
+    kept = set(numbers)
+    empty = [n for n in range(numbers[0], numbers[-1]) if n not in kept and not _COMMENT.match(lines[n - 1])]
+    if len(empty) == len(numbers) - 1 > 1:  # the file is double-spaced
+        empty = []
+    outside = (n for n in (numbers[0] - 1, numbers[-1] + 1) if 1 <= n <= len(lines))
+    if empty := empty + [n for n in outside if re.fullmatch(r'[\t,;"]+', lines[n - 1])]:
+        raise _missing_cell(f"line {empty[0]}")
+
+
+def _missing_cell(place: str) -> InputError:
+    return InputError(f"{place} is empty, and may be a missing cell: fill it or remove it")

@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -60,11 +61,18 @@ def _read_npz(path: Path, max_values: int) -> Variables:
 
 def _read_mat(path: Path, max_values: int) -> Variables:
     import h5py
-    from scipy.io import loadmat, whosmat
+    from scipy.io import loadmat, matlab, whosmat
 
     if h5py.is_hdf5(path):
         return _read_mat_73(path, max_values)
-    listed = whosmat(path)
+    listed: list[tuple[str, tuple[int, ...], str]] = []
+    with path.open("rb") as file:
+        is_version_5 = matlab.matfile_version(file)[0] == 1
+        # SciPy cannot list a file that holds a MATLAB object, such as a string, so list each variable alone.
+        parts = matlab.varmats_from_mat(file) if is_version_5 else [("version 4", file)]
+        for name, part in parts:
+            with suppress(TypeError):
+                listed += whosmat(part) if name else []  # the part without a name is the objects' own data
     sizes = {name: math.prod(shape) for name, shape, kind in listed if kind.startswith(_MATLAB_NUMBERS)}
     check_values(sum(sizes.values()), max_values)
     loaded = loadmat(path, variable_names=list(sizes))

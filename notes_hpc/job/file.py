@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from notes_hpc.errors import InputError
 from notes_hpc.job.sweep import Axis, Dotted, check_key, dotted, is_within, keys_of, read_axes
 from notes_hpc.job.toml import parse_toml, read_toml
-from notes_hpc.settings import brief, expand_home, read_file
+from notes_hpc.settings import DoubtfulInteger, brief, expand_home, holds, read_file
 
 _MAX_FROZEN_BYTES = 200 * 10**6  # it lists every run's id
 
@@ -134,6 +134,8 @@ def load_job(path: str | Path, overrides: dict[str, Any] | None = None) -> Job:
 
 def _plain(key: str, value: object) -> Any:
     """What a job file would hold for a value from Python, such as a path, a range or a NumPy array."""
+    if holds(value, DoubtfulInteger):  # it came from TOML, and converting it would hide the doubt
+        return value
     try:
         return to_jsonable_python(
             value, fallback=lambda odd: odd.tolist() if hasattr(odd, "tolist") else list(odd)

@@ -12,7 +12,7 @@ import numpy as np
 from notes_hpc.errors import InputError
 from notes_hpc.files.designs import DesignFile, design_files, read_designs
 from notes_hpc.job import earlier_runs
-from notes_hpc.job.dataset_table import ImportSettings
+from notes_hpc.job.dataset_table import READ_OPTIONS, ImportSettings
 from notes_hpc.job.file import Job
 from notes_hpc.job.model import Series
 from notes_hpc.problems.base import Problem
@@ -20,7 +20,7 @@ from notes_hpc.problems.dataset import Samples
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.settings import digest, read_file
 
-_REVISION = 2  # raise it when the same files give other designs or scores
+_REVISION = 3  # raise it when the same files give other designs or scores
 _CELLS_PER_BATCH = 2**22
 _SECONDS_PER_BATCH = 10.0
 _SECONDS_PER_CELL = 2e-8
@@ -41,9 +41,7 @@ def find_designs(
     """`open_settings` are those of the problem that a file may give for each design."""
     files, digests = [], []
     for path in (path for entry in settings.files for path in _files_in(job, entry)):
-        found = read_designs(
-            path, problem.shape, settings.variable, layout=settings.layout, solid=settings.solid
-        )
+        found = read_designs(path, problem.shape, **settings.model_dump(include=set(READ_OPTIONS)))
         files.append(_file_samples(found, path, settings, problem, open_settings))
         digests.append(digest(read_file(path, "design file")))
     for name in {name for samples in files for name in samples.conditions}:

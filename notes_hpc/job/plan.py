@@ -93,9 +93,9 @@ def plan_runs(job: Job) -> list[Run]:
         for point, seeds in expand(job.settings, job.axes):
             case = resolver.case(sections(point))
             for seed in seeds:
-                if type(seed) is not int or not 0 <= seed < 2**63:
+                if isinstance(seed, bool) or not isinstance(seed, int) or not 0 <= seed < 2**63:
                     raise InputError(f"a seed must be a whole number from 0 to 2^63 - 1, not {seed!r}")
-                run = case.run(seed)
+                run = case.run(int(seed))
                 runs.setdefault(run.id, run)
     return list(runs.values())
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import RunError
-from notes_hpc.files.designs import design_files, read_designs
+from notes_hpc.files.designs import Void, design_files, read_designs
 from notes_hpc.files.layout import Layout, dimensions
 from notes_hpc.files.picture import Shade
+from notes_hpc.files.sheet import DecimalMark
 from notes_hpc.job.file import Job, load_job
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.threads import one_thread
@@ -30,6 +31,8 @@ def evaluate(
     variable: str | None = None,
     layout: Layout | None = None,
     solid: Shade | None = None,
+    void: Void | None = None,
+    decimal: DecimalMark | None = None,
 ) -> "pd.DataFrame":
     """A row for each design at each condition. A design is solved on its own cells, and never resampled."""
     import pandas as pd
@@ -45,7 +48,14 @@ def evaluate(
         for labels, problem in conditions:
             if (key := (file, problem.shape, problem.any_grid)) not in read:
                 read[key] = read_designs(
-                    file, problem.shape, variable, layout=layout, solid=solid, any_size=problem.any_grid
+                    file,
+                    problem.shape,
+                    variable,
+                    layout=layout,
+                    solid=solid,
+                    void=void,
+                    decimal=decimal,
+                    any_size=problem.any_grid,
                 ).designs
             with files_located_by(loaded.locate), within(str(file)):
                 on_grid = problem.with_shape(read[key].shape[1:])

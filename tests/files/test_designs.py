@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 import zipfile
 
 import h5py
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy.io import savemat
+from scipy.io import loadmat, savemat
 
 from notes_hpc import InputError
 from notes_hpc.files.designs import read_designs
@@ -228,3 +229,48 @@ def test_a_damaged_file_is_named(tmp_path, suffix):
     (tmp_path / f"a{suffix}").write_text("0,1,1\n" * 50)
     with pytest.raises(InputError, match=rf"a\{suffix}: it is damaged, or not a \{suffix} file"):
         read_designs(tmp_path / f"a{suffix}", (CELLS,))
+
+
+def test_only_cells_of_plus_and_minus_one_are_rescaled_unasked(tmp_path):
+    for stray in (-0.55, -1):
+        with pytest.raises(InputError, match="give `void` as -1"):
+            read_designs(saved(tmp_path, [1, stray, 0, 1]), (4,))
+    path = saved(tmp_path, [1, -0.5, 0, -1])
+    assert read_designs(path, (4,), void=-1).designs.tolist() == [[1, 0.25, 0.5, 0]]
+    with pytest.raises(InputError, match="not from 0 to 1"):
+        read_designs(saved(tmp_path, [1, 1, -1, 1]), (4,), void=0)
+
+
+@pytest.mark.parametrize("name", ["c{}", "cell_{}", "x[{}]", "{}"])
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_numbered_cells_are_put_back_in_order(tmp_path, name, layout):
+    table = pd.DataFrame(ROWS, columns=map(name.format, range(CELLS))).sort_index(axis=1)
+    (table if layout == "rows" else table.T).to_csv(tmp_path / "a.csv")
+    assert np.array_equal(read_designs(tmp_path / "a.csv", (CELLS,)).designs, ROWS)
+
+
+@pytest.mark.parametrize("text", ["0,1\n0,5\n1,0\n", "0,1\n1,0\n1,0\n"])
+def test_a_comma_that_could_be_either_needs_the_decimal_mark(tmp_path, text):
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match="give `decimal` as comma or point"):
+        read_designs(path, (3,))
+    assert read_designs(path, (3,), decimal="comma").designs[0, [0, 2]].tolist() == [0.1, 1]
+    if "5" not in text:
+        assert read_designs(path, (3,), decimal="point").designs.tolist() == [[0, 1, 1], [1, 0, 0]]
+
+
+def test_matlab_objects_beside_the_designs_are_skipped(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def matrix(name, values):
+        savemat(content := io.BytesIO(), {name: values})
+        return content.getvalue()[128:]
+
+    savemat(path := tmp_path / "a.mat", {"pattern": ROWS})
+    flags = element(6, struct.pack("<II", 17, 0))  # class 17 is an object, such as a string or a table
+    names = b"".join(element(1, name) for name in (b"title", b"MCOS", b"string"))
+    workspace = matrix("w", np.ones(CELLS, np.uint8)).replace(b"\1\0\1\0w\0\0\0", element(1, b""))
+    path.write_bytes(path.read_bytes() + element(14, flags + names + matrix("x", np.uint32([7]))) + workspace)
+    assert "__function_workspace__" in loadmat(path)
+    assert np.array_equal(read_designs(path, (CELLS,)).designs, ROWS)

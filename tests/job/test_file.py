@@ -58,6 +58,8 @@ def test_other_ways_of_saving_give_the_same_job(tmp_path, text):
     [
         ("3.5", "3,5", "'material = 3,5': write decimals with a point"),
         ("52.5", "52,5", "may hold decimal commas"),
+        ("50, 52.5", "2,5, 52", "may hold decimal commas"),
+        ("3.5", "3.5\nedge_bias_nm = [-2,5, 0]", "may hold decimal commas"),
         ("1000,", "1 000,", "thousands with no separator"),
         ("50, ", "50; ", "separate values with commas"),
         ("3.5", "3.5 nm", "without units"),
@@ -82,6 +84,22 @@ def test_a_slip_is_named(tmp_path, right, wrong, message):
     (tmp_path / "job.toml").write_bytes(CLEAN.replace(right, wrong).encode())
     with pytest.raises(InputError, match=message):
         plan_runs(load_job(tmp_path / "job.toml"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
+def test_windows_encodings_give_the_same_job(tmp_path, encoding):
+    (tmp_path / "job.toml").write_text(CLEAN.replace("3.5", '"matériau.csv"'), encoding)
+    assert load_job(tmp_path / "job.toml").settings["problem.material"] == "matériau.csv"
+
+
+def test_unevenly_spaced_integers_are_accepted_where_no_fraction_is(write_job):
+    text = CLEAN.replace('"notes"', '"topopt"') + '"problem.cells" = [512,256, 128]\nseed = [3,1, 2]'
+    runs = plan_runs(load_job(write_job(text)))
+    assert {(run.case.problem.cells, run.seed) for run in runs} == {
+        *itertools.product((512, 256, 128), (1, 2, 3))
+    }
+    with pytest.raises(InputError, match="may hold decimal commas"):
+        plan_runs(load_job(write_job(text), parse_assignments(["sweep.problem.angle_deg=[50, 52,5]"])))
 
 
 UNDER_A_MEMORY_CAP = """

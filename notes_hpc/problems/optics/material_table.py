@@ -1,224 +1,164 @@
 """Tables of n and k against wavelength, as people and spreadsheets save them."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
-from notes_hpc.files import variables
-from notes_hpc.files.text import read_lines, split_cells
+from notes_hpc.files.text import NUMBER, count_values, find_delimiter, split_cells, to_number
+from notes_hpc.files.variables import read_variables
+from notes_hpc.problems.optics.dispersion import Dispersion, tabulated
 
-MAX_TABLE_MIB = 16
 MAX_TABLE_VALUES = 2**20
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _COMMENT_MARKS = "#%!/"
-_EXAMPLE_HEADER = "'wavelength (nm), n, k'"
-_ALIASES = {
-    "wavelength": re.compile(r"wave ?length.*|(wl|wvl|lambda|λ)\b.*|.*\b(nm|um)\b.*"),
-    "n": re.compile(r"n\b.*|(?!im).*\(n\)|re\(.*|real.*|(refractive )?index(,? n)?|index of refraction"),
-    "k": re.compile(r"(k|κ|kappa)\b.*|.*\bk\)?|im\(.*|imag.*|ext(inction|\b).*"),
+_ASSUMED = "?"  # ends the label of the wavelengths in a table that has no header
+_GIVE_HEADER = "name the columns and the unit (nm, um or m), as in the header 'wavelength (nm), n, k'"
+_UNITS = {1: r"\b(nm|nanomet\w+)\b", 1e3: r"(\bum|[µμ]m|\bmicro[nm]\w*)\b", 1e9: r"\b(m|met(er|re)s?)\b"}
+# How a column's label starts. The second pattern counts only if no label matches the first.
+_LABELS = {
+    "k": (r"(k|κ|kappa)\b|(.*\W)?im(ag\w*)?\b", r"ext(inction|\b)|\D*\bk\)?$"),
+    "n": (r"n(\b|²)", r".*\(n\)$|re(al)?\b|refractive index|index(,? n| of refraction|$)"),
+    "wavelength": (r"wave ?length|(wl|wvl|lambda|λ)\b", r".*(\bnm|\bum|[µμ]m)\b"),
 }
-_PERMITTIVITY = re.compile(r"eps|ε|permittiv|dielectric")
-# In a title, as ellipsometers write one, these suggest other columns than wavelength, n and k.
-_OTHER_COLUMNS = re.compile(
+_SCALED = re.compile(r"(?<![a-wyz\d])\d|[%*^²⁻]|\b(cm|ppm|log|db)\b")  # but the 2 of SiO2 is no factor
+_OTHER_QUANTITY = re.compile(
     r"\b(m?ev|[gt]?hz|energy|frequency|wave ?numbers?|1/cm|cm\W+1|e1\W*e2|eps(ilon)?\d?|permittivity)\b|ε"
 )
 
-
-class _Unit(NamedTuple):
-    nanometres: float
-    names: str
-    beyond_doubt: tuple[float, float]  # a table within this range could hardly be in another unit
+type _Rows = dict[int, list[str]]  # cells, by line number
 
 
-_UNITS = (
-    _Unit(1.0, "nm|nanomet(er|re)s?", (100, 3000)),
-    _Unit(1e3, "um|microns?|micromet(er|re)s?", (0.1, 30)),
-    _Unit(1e9, "m|met(er|re)s?", (1e-9, 1e-3)),
-)
+def parse_table(lines: list[str]) -> Dispersion:
+    """Return the curves in the lines of a table. n and k may be separate blocks, each under its header."""
+    points: dict[str, list[Floats]] = defaultdict(list)
+    units_nm: dict[str, float] = {}
+    for labels, rows in _blocks([line.lower() for line in lines]):
+        columns = _columns(labels, rows)
+        label, wavelengths = labels[_places(labels)["wavelength"][0]], columns.pop("wavelength")
+        if label.endswith(_ASSUMED) and not ((columns["n"] > 0) & (columns["n"] < 10)).all():
+            raise InputError(f"its second column could be a permittivity: {_GIVE_HEADER}")
+        units_nm[label] = units_nm.get(label) or _unit_nm(label, wavelengths)
+        for name, values in columns.items():
+            points[name].append(np.stack([wavelengths * units_nm[label], values]))
+    if "n" not in points:
+        raise InputError(f"found no rows of wavelength and n: {_GIVE_HEADER}")
+    return {name: tabulated(*np.hstack(blocks)) for name, blocks in points.items()}
 
 
-class Curve(NamedTuple):
-    wavelengths_nm: Floats  # ascending
-    values: Floats
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-    is_comment: bool
-
-    @property
-    def numbers(self) -> int:
-        return 0 if self.is_comment else sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
-
-    @property
-    def is_data(self) -> bool:
-        return self.numbers >= 2 and 2 * self.numbers >= sum(map(bool, self.cells))
-
-
-class _Columns(NamedTuple):
-    places: dict[str, int]
-    wavelength_label: str
-    width: int  # cells in a row
-
-
-def read_table(path: Path) -> dict[str, Curve]:
-    """The curve of "n", and of "k" if the table has one. A file is parsed again only when it changes."""
-    try:
-        status = path.stat()
-        return _read(path, status.st_mtime_ns, status.st_size)
-    except (OSError, InputError) as error:
-        raise InputError(f"material table {path}: {getattr(error, 'strerror', error)}") from None
-
-
-@lru_cache(maxsize=32)
-def _read(path: Path, modified_ns: int, size_bytes: int) -> dict[str, Curve]:
-    is_text = path.suffix.lower() not in variables.SUFFIXES
-    # A micro sign in a legacy code page arrives as U+FFFD.
-    lines = [
-        re.sub("[µμ\ufffd]m", "um", line.lower())
-        for line in (read_lines(path, MAX_TABLE_MIB) if is_text else _lines_of_arrays(path))
-    ]
-    splits = ([*_split(lines, delimiter)] for delimiter in ";\t|, ")
-    rows = max(splits, key=lambda rows: sum(row.numbers for row in rows if row.is_data))
-    points: dict[str, dict[float, float]] = {"n": {}, "k": {}}
-    for columns, block in _blocks(rows):
-        values = _parse(block, columns)
-        wavelengths = values.pop("wavelength")
-        wavelengths_nm = (wavelengths * _nanometres(columns.wavelength_label, wavelengths)).round(9)
-        for name in values:
-            for row, wavelength_nm, value in zip(block, wavelengths_nm, values[name], strict=True):
-                if points[name].setdefault(wavelength_nm, value) != value:
-                    raise InputError(
-                        f"line {row.line} gives a second, different {name} at {wavelength_nm:g} nm"
-                    )
-    if not points["n"]:
-        raise InputError(
-            f"found no rows of wavelength and n; expected text with the columns {_EXAMPLE_HEADER}"
-        )
-    return {name: Curve(*np.array(sorted(points[name].items())).T.copy()) for name in points if points[name]}
-
-
-def _lines_of_arrays(path: Path) -> list[str]:
-    """A NumPy or MATLAB file as the text table that it stands for, so that one set of rules reads both."""
-    found = variables.read_variables(path, MAX_TABLE_VALUES)
-
-    def is_known(name: str) -> bool:
-        return any(aliases.fullmatch(name.lower().replace("_", " ")) for aliases in _ALIASES.values())
-
-    arrays = {name: array.squeeze() for name, array in found.arrays.items() if array.size > 1}
-    if unread := [name for name in [*found.unread, *found.arrays] if is_known(name) and name not in arrays]:
+def array_lines(path: Path) -> list[str]:
+    """Return a NumPy or MATLAB file as the lines of a text table, so that one set of rules reads both."""
+    arrays, unread = read_variables(path, MAX_TABLE_VALUES)
+    lists = {name: array.squeeze() for name, array in arrays.items() if array.size > 1}
+    names = [*lists, *(arrays.keys() - lists.keys()), *unread]
+    places = _places([name.lower().replace("_", " ") for name in names])
+    known = [names[place] for found in places.values() for place in found]
+    if unread := [name for name in known if name not in lists]:
         raise InputError(f"{unread[0]} must be a list of real numbers, one for each wavelength")
-    if len(arrays) == 1 and (matrix := next(iter(arrays.values()))).ndim == 2:
+    if len(lists) == 1 and (matrix := lists[names[0]]).ndim == 2:
         header, rows = [], matrix.T if len(matrix) <= 3 < matrix.shape[1] else matrix
+    elif len(shapes := {lists[name].shape for name in known}) == 1 and len(shape := shapes.pop()) == 1:
+        header = known + [name for name in lists if name not in known and lists[name].shape == shape]
+        rows = np.column_stack([lists[name] for name in header])
     else:
-        names = sorted(arrays, key=is_known, reverse=True)
-        shapes = {arrays[name].shape for name in names if is_known(name)}
-        if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
-            raise InputError("expected lists of one length, named wavelength_nm, n and optionally k")
-        names = [name for name in names if arrays[name].shape == shape]
-        header, rows = [";".join(names)], np.column_stack([arrays[name] for name in names])
-    return header + [";".join(map(repr, row)) for row in rows.astype(np.float64).tolist()]
+        raise InputError("expected lists of one length, named wavelength_nm, n and optionally k")
+    return [";".join(map(str, row)) for row in [header, *rows.astype(np.float64).tolist()]]
 
 
-def _split(lines: list[str], delimiter: str) -> Iterator[_Row]:
+def _places(labels: list[str]) -> dict[str, list[int]]:
+    """Return the columns that could hold each quantity."""
+    places: dict[str, list[int]] = {}
+    free = dict(enumerate(labels))
+    for name, patterns in _LABELS.items():
+        for pattern in patterns:
+            if name not in places and (found := [at for at in free if re.match(pattern, free[at])]):
+                places[name], free = found, {at: free[at] for at in free if at not in found}
+    return places
+
+
+def _blocks(lines: list[str]) -> list[tuple[list[str], _Rows]]:
+    """Return each header with the rows of numbers under it."""
+    delimiter = find_delimiter([line.partition("#")[0] for line in lines])
+    blocks: list[tuple[list[str], _Rows]] = []
+    titles: _Rows = {}
+    footer = 0  # the number of a line of text below the last block's rows
     for number, line in enumerate(lines, start=1):
         is_comment = line.lstrip().startswith(tuple(_COMMENT_MARKS))
         text = line.lstrip(_COMMENT_MARKS + " ") if is_comment else line.partition("#")[0]
-        if delimiter == " ":  # columns lined up by eye, where a unit in brackets belongs to the name before
-            text = re.sub(r"\s+([(\[])", r"\1", text)
-        cells = split_cells(text, delimiter)
-        if any(cells):
-            yield _Row(number, cells, is_comment)
-
-
-def _header(row: _Row) -> _Columns | None:
-    labels = [cell.replace("_", " ") for cell in row.cells]
-    places = {}
-    for name, aliases in _ALIASES.items():
-        matches = [place for place, label in enumerate(labels) if aliases.fullmatch(label)]
-        places[name] = [place for place in matches if labels[place].startswith(name)] or matches
-    if not places["wavelength"] or not (places["n"] or places["k"]):
-        return None
-    for name, matches in places.items():
-        if len(matches) > 1:
-            raise InputError(f"line {row.line} has several columns for {name}: keep one")
-    found = {name: matches[0] for name, matches in places.items() if matches}
-    for place in found.values():
-        if _PERMITTIVITY.search(labels[place]):
-            raise InputError(f"line {row.line}: {labels[place]!r} is a permittivity; give its root, n and k")
-    if "k" not in found and (unread := [label for label in labels[max(found.values()) + 1 :] if label]):
-        raise InputError(f"line {row.line}: is {unread[0]!r} the absorption? Name it k, or remove the column")
-    return _Columns(found, labels[found["wavelength"]], len(labels))
-
-
-def _blocks(rows: list[_Row]) -> list[tuple[_Columns, list[_Row]]]:
-    """The data under each header. refractiveindex.info, for one, gives n and k as separate blocks."""
-    blocks: list[tuple[_Columns, list[_Row]]] = []
-    for place, row in enumerate(rows):
-        if not row.is_data and (header := _header(row)):
-            blocks.append((header, []))
+        cells = [cell.replace("_", " ") for cell in split_cells(text, delimiter)]
+        is_data = not is_comment and count_values(cells) >= 2
+        if not is_data and {"wavelength"} < _places(cells).keys():
+            blocks.append((cells, {}))
+            footer = 0
+        elif not blocks and is_data:
+            blocks.append((_assumed_labels(number, cells, titles), {number: cells}))
         elif not blocks:
-            if row.is_data:
-                blocks.append((_columns_by_position(row, rows[:place]), [row]))
-        elif row.numbers:
-            blocks[-1][1].append(row)
-        elif not row.is_comment and not blocks[-1][1]:  # a row of units under the header
-            places, label, width = blocks[-1][0]
-            unit = row.cells[places["wavelength"] :][:1]
-            blocks[-1] = _Columns(places, " ".join([label, *unit]), width), []
-    return [(columns, block) for columns, block in blocks if block]
+            titles[number] = cells
+        elif is_comment or not any(cells):
+            continue
+        elif any(map(NUMBER.fullmatch, cells)):
+            if footer:  # it may be a header that was not understood, over another quantity
+                raise InputError(f"line {footer} interrupts the table: remove it, or {_GIVE_HEADER}")
+            blocks[-1][1][number] = cells
+        elif blocks[-1][1]:
+            footer = number
+        else:  # a row of units under the header
+            labels = blocks[-1][0]
+            labels[: len(cells)] = (" ".join(pair).strip() for pair in zip(labels, cells, strict=False))
+    return [(labels, rows) for labels, rows in blocks if rows]
 
 
-def _columns_by_position(first: _Row, above: list[_Row]) -> _Columns:
-    places = [place for place, cell in enumerate(first.cells) if cell]
-    # Names that are not understood may well be photon energy or permittivity.
-    named = [row for row in above[-1:] if "n" in row.cells or sum(map(bool, row.cells)) == len(places)]
-    named += [row for row in above if _OTHER_COLUMNS.search(" ".join(row.cells).replace("_", " "))]
-    if named or len(places) > 3:
-        line = (named or [first])[0].line
-        raise InputError(f"cannot tell the columns on line {line}: name them as in {_EXAMPLE_HEADER}")
-    return _Columns(dict(zip(_ALIASES, places, strict=False)), "", places[-1] + 1)
+def _assumed_labels(line: int, first: list[str], titles: _Rows) -> list[str]:
+    """Label a table without a header as wavelength, n and k, unless something suggests other columns."""
+    filled = [place for place, cell in enumerate(first) if cell]
+    texts = {number: " ".join(cells).strip() for number, cells in titles.items() if any(cells)}
+    doubts = [n for n in [*texts][-1:] if "n" in titles[n] or sum(map(bool, titles[n])) == len(filled)]
+    doubts += [number for number, text in texts.items() if _OTHER_QUANTITY.search(text)]
+    if doubts or len(filled) > 3:
+        raise InputError(f"cannot tell the columns on line {[*doubts, line][0]}: {_GIVE_HEADER}")
+    unit = "".join(text for text in texts.values() if any(re.fullmatch(u, text) for u in _UNITS.values()))
+    return [""] * filled[0] + [f"wavelength {unit}{_ASSUMED}", "n", "k"][: filled[-1] - filled[0] + 1]
 
 
-def _parse(block: list[_Row], columns: _Columns) -> dict[str, Floats]:
-    values: dict[str, list[float]] = {name: [] for name in columns.places}
-    decimal_marks: set[str] = set()
-    for row in block:
-        if any(row.cells[columns.width :]):
-            raise InputError(f"line {row.line} has more columns than the {columns.width} above it")
-        if not columns.wavelength_label and any(row.cells[: columns.places["wavelength"]]):
-            raise InputError(f"the wavelength on line {block[0].line} is empty")
-        for name, place in columns.places.items():
-            cell = row.cells[place] if place < len(row.cells) else ""
-            if not _NUMBER.fullmatch(cell):
-                raise InputError(f"{name} on line {row.line} is {cell!r}, which is not a number")
-            decimal_marks |= set(cell) & set(".,")
-            if len(decimal_marks) > 1:
-                raise InputError(
-                    f"numbers use both '.' and ',' ({cell!r} on line {row.line}): "
-                    "save them with one decimal mark and no thousands separator"
-                )
-            values[name].append(float(cell.replace(",", ".")))
-    return {name: np.array(column) for name, column in values.items()}
+def _columns(labels: list[str], rows: _Rows) -> dict[str, Floats]:
+    """Return the wavelengths, and n or k or both. A column of k that is wholly empty is left out."""
+    places = _places(labels)
+    first, last = places["wavelength"][0], max(map(max, places.values()))
+    further = zip(labels[last + 1 :], rows[min(rows)][last + 1 :], strict=False)
+    if "k" not in places and (unread := [label for label, cell in further if NUMBER.fullmatch(cell)]):
+        raise InputError(f"is {unread[0]!r} the absorption? Name it k, or remove the column")
+    for number, cells in rows.items():
+        if labels[first].endswith(_ASSUMED) and any(cells[:first]):
+            raise InputError(f"the wavelength on line {min(rows)} is empty")
+        if any(cells[len(labels) :]):
+            raise InputError(f"line {number} has more columns than the {len(labels)} above it")
+    columns = {}
+    for name, (place, *others) in places.items():
+        if others:
+            raise InputError(f"it has several columns for {name}: keep one")
+        if _SCALED.search(labels[place]) or _OTHER_QUANTITY.search(labels[place]):
+            raise InputError(f"{labels[place]!r} seems scaled, or another quantity: give plain {name}")
+        texts = {number: "".join(row[place : place + 1]) for number, row in rows.items()}
+        if name != "k" or any(texts.values()):
+            columns[name] = np.array([to_number(cell, f"{name} on line {n}") for n, cell in texts.items()])
+    if {".", ","} <= set("".join(cell for row in rows.values() for cell in filter(NUMBER.fullmatch, row))):
+        raise InputError("numbers use both '.' and ',': use one decimal mark and no thousands separator")
+    return columns
 
 
-def _nanometres(label: str, wavelengths: Floats) -> float:
-    """The size of the table's unit of wavelength."""
-    units = [unit for unit in _UNITS if re.search(rf"\b({unit.names})\b", label)]
-    low, high = wavelengths.min(), wavelengths.max()
-    if len(re.findall(r"\w+", label.replace("wave length", "wavelength"))) <= 1 and not units:
-        units = [unit for unit in _UNITS if unit.beyond_doubt[0] <= low and high <= unit.beyond_doubt[1]]
+def _unit_nm(label: str, wavelengths: Floats) -> float:
+    """Return the size of the unit that the label gives, or else the only one that the values allow."""
+    units = [size for size, names in _UNITS.items() if re.search(names, label)]
+    low, high = float(wavelengths.min()), float(wavelengths.max())
+    if not units and len(re.findall(r"\w+", label.replace("wave l", "wavel"))) == 1:
+        # Without a header, values that suit micrometres could as well be photon energies in eV.
+        in_um = not label.endswith(_ASSUMED) and 0.1 <= low <= high <= 30
+        in_um |= label == "wl" and low < 100 and high > 1e-3  # as refractiveindex.info saves any range
+        fits = {1: 100 <= low <= high <= 3000, 1e3: in_um, 1e9: 1e-9 <= low <= high <= 1e-3}
+        units = [size for size in fits if fits[size]]
     if len(units) != 1:
-        raise InputError(
-            f"cannot tell the unit of its wavelengths, {low:g} to {high:g}: "
-            f"give nm, um or m in a header such as {_EXAMPLE_HEADER}"
-        )
-    return units[0].nanometres
+        raise InputError(f"cannot tell the unit of its wavelengths, {low:g} to {high:g}: {_GIVE_HEADER}")
+    return units[0]

@@ -1,21 +1,25 @@
 """The `material` setting, and the complex index n + ik that it stands for."""
 
+import math
 import os
-from functools import cache
-from importlib.util import find_spec
+from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BeforeValidator
 
 from notes_hpc.errors import InputError
-from notes_hpc.problems.optics.material_table import read_table
+from notes_hpc.files import variables
+from notes_hpc.files.text import read_lines
+from notes_hpc.problems.optics import material_yaml
+from notes_hpc.problems.optics.dispersion import Dispersion
+from notes_hpc.problems.optics.material_table import array_lines, parse_table
+from notes_hpc.problems.optics.named_materials import NAMES, named_dispersion
 from notes_hpc.settings import locate_file, unknown
 
 MIN_N, MAX_N, MAX_K = 0.01, 100.0, 100.0
-_SILICONS = ("silicon", "silicon-lossless")
+MAX_TABLE_MIB = 16
 
 
 def _check_form(value: Any) -> Any:
@@ -25,7 +29,7 @@ def _check_form(value: Any) -> Any:
     if not all(
         isinstance(part, Real) and not isinstance(part, bool) for part in (value if is_pair else [value])
     ):
-        raise InputError(f"expected n, [n, k], 'silicon', 'silicon-lossless' or a table file, not {value!r}")
+        raise InputError(f"expected n, [n, k], a name such as 'silicon' or a file, not {value!r}")
     _checked_index(*(value if is_pair else (value, 0)))
     return value
 
@@ -42,31 +46,44 @@ def _checked_index(n: float, k: float) -> complex:
     return complex(n, k)
 
 
-@cache
-def _silicon_table() -> Path:
-    """Green (2008), from meent's data. Importing meent to find it would slow every command."""
-    spec = find_spec("meent")
-    if spec is None or spec.origin is None:
-        raise InputError("silicon's table comes with meent, which is not installed")
-    return Path(spec.origin).parent / "nk_data" / "refractiveindex_info" / "Si_green-2008.txt"
-
-
 def refractive_index(material: Material, wavelength_nm: float) -> complex:
-    """Tables are interpolated linearly, and never extrapolated."""
+    """Return n + ik at a vacuum wavelength. Tables are interpolated linearly, and never extrapolated."""
     if not isinstance(material, str):
         return complex(*material) if isinstance(material, tuple) else complex(material)
-    if material in _SILICONS:
-        path = _silicon_table()
-    elif set(material) & {".", os.sep}:
-        path = locate_file(material)
-    else:
-        raise InputError(f"{unknown('material', material, _SILICONS)} (a table file needs an extension)")
     index = {"k": 0.0}
-    for name, (wavelengths_nm, values) in read_table(path).items():
-        if not wavelengths_nm[0] <= wavelength_nm <= wavelengths_nm[-1]:
+    for name, (low_nm, high_nm, at) in _dispersion(material).items():
+        if not low_nm <= wavelength_nm <= high_nm:
             raise InputError(
                 f"wavelength_nm = {wavelength_nm:g} is outside the table of {material!r}, "
-                f"which gives {name} from {wavelengths_nm[0]:g} to {wavelengths_nm[-1]:g} nm"
+                f"which gives {name} from {low_nm:g} to {high_nm:g} nm"
             )
-        index[name] = float(np.interp(wavelength_nm, wavelengths_nm, values))
-    return _checked_index(index["n"], 0.0 if material == "silicon-lossless" else index["k"])
+        index[name] = float(at(wavelength_nm))
+        if math.isnan(index[name]):
+            raise InputError(
+                f"{material!r} has no single {name} at {wavelength_nm:g} nm: either it repeats a neighbouring"
+                " wavelength with a different value, or its formula is not real there"
+            )
+    return _checked_index(index["n"], index["k"])
+
+
+def _dispersion(material: str) -> Dispersion:
+    if material in NAMES:
+        return named_dispersion(material)
+    if not set(material) & {".", os.sep}:
+        raise InputError(f"{unknown('material', material, NAMES)} (a table file needs an extension)")
+    path = locate_file(material)
+    try:
+        status = path.stat()
+        return _read(path, status.st_mtime_ns, status.st_size)
+    except (OSError, InputError) as error:
+        raise InputError(f"material table {path}: {getattr(error, 'strerror', error)}") from None
+
+
+@lru_cache(maxsize=32)
+def _read(path: Path, modified_ns: int, size_bytes: int) -> Dispersion:
+    """Parse a file. Its time and size are arguments so that it is parsed again only when it changes."""
+    if path.suffix.lower() in variables.SUFFIXES:
+        return parse_table(array_lines(path))
+    lines = read_lines(path, MAX_TABLE_MIB)
+    is_yaml = path.suffix.lower() in material_yaml.SUFFIXES
+    return material_yaml.parse_yaml("\n".join(lines)) if is_yaml else parse_table(lines)

@@ -66,7 +66,7 @@ def test_projection_thresholds():
         ({"material": float("nan")}, "n = nan"),
         ({"material": True}, "expected n, .* not True"),
         ({"material": [3.5, 0, 0]}, "expected n, "),
-        ({"material": "silicon", "wavelength_nm": 1550}, "1550 is outside .* 250 to 1450 nm"),
+        ({"material": "silicon", "wavelength_nm": 20000}, "20000 is outside .* 250 to 14000 nm"),
         ({"material": "absent.csv"}, "absent.csv: No such file"),
     ],
 )

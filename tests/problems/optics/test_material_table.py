@@ -20,7 +20,12 @@ def index_from(tmp_path, content):
         "900,3.6,0.2\n1100,3.4,0",
         "wavelength,Re(n),Im(n)\n900,3.6,0.2\n1100,3.4,0",
         "wavelength,n,Ext. coeff.\n900,3.6,0.2\n1100,3.4,0",
-        "1.1 3.4 0\n 0.9   3.6  2E-1\n",
+        "1100 3.4 0\n 900   3.6  2E-1\n",
+        "a-Si\num\nNK\n1.1 3.4 0\n 0.9   3.6  2E-1\n",
+        "wavelength (nm),n_real,n_imag\n900,3.6,0.2\n1100,3.4,0",
+        "wavelength (nm),Imag_n,n_SiO2\n900,0.2,3.6\n1100,0,3.4",
+        "wl,n\n0.12,1\n0.9,3.6\n1.1,3.4\n125,5\n\nwl,k\n0.05,1\n0.8,0.3\n1.1,0\n125,1\n",
+        "wl,n,k\n900,3.6,0.2\n900,3.6,0.2\n1100,3.4001,0\n1100,3.3999,0\n2000,3,0\n2500,2,0\n2500,1,0",
         "a-Si, evaporated in steps\nnm\nNK\n900 3.6 0.2\n1100 3.4 0\n",
         "9e-7\t3.6\t0.2\n1.1e-6\t3.4\t0\n",
         "\ufeffSi, 300 K\r\n\r\nWellenlänge [µm];N;K\r\n0,9;3,6;0,2\r\n;;\r\n1,1;3,4;0\r\nSource: ours\r\n",
@@ -36,8 +41,9 @@ def test_tables_read_as_people_save_them(tmp_path, content):
     assert index_from(tmp_path, content) == pytest.approx(3.5 + 0.1j)
 
 
-def test_k_is_optional(tmp_path):
-    assert index_from(tmp_path, "wavelength,n\n900,3.6\n1100,3.4\n") == 3.5
+@pytest.mark.parametrize(("header", "end"), [("wavelength,n", ""), ("wl,n,k", ""), ("wl,n,k", ",")])
+def test_k_may_be_absent_or_wholly_empty(tmp_path, header, end):
+    assert index_from(tmp_path, f"{header}\n900,3.6{end}\n1100,3.4{end}\n") == 3.5
 
 
 @pytest.mark.parametrize(
@@ -52,16 +58,32 @@ def test_k_is_optional(tmp_path):
         ("# f in THz\n# measured\n200,3.6,0.2\n1100,3.4,0\n", "cannot tell the columns on line 1"),
         ("wavelength,n,n\n900,3.6,3.5\n1100,3.4,3.3\n", "several columns for n"),
         ("wavelength,n,k\n900,3.6,0\n1000,n/a,0\n1100,3.4,0\n", "n on line 3 is 'n/a'"),
-        ("wavelength,n,k\n900,3.6,\n1100,3.4,0\n", "k on line 2 is ''"),
+        ("wavelength,n,k\n900,3.6,\n1100,3.4,0\n", "k on line 2 is empty"),
+        ("2.5 4.3 0.1\n1.5 3.7 0\n0.8 3.5 0\n", "cannot tell the unit"),  # eV or um
+        ("900 13 1\n1100 12 0\n", "could be a permittivity"),
+        ("400 -2 5\n1100 3 0\n", "could be a permittivity"),
+        ("wl,n,k\nnm,,x1e-3\n900,3.6,2\n1100,3.4,0\n", "seems scaled"),
+        *[
+            (f"{header}\n900,3.6,2\n1100,3.4,0\n", "seems scaled")
+            for header in (
+                "wl,n,k*100",
+                "wl,n,k (%)",
+                "wl,n,k (1/cm)",
+                "wl,n-1,k",
+                "wl,n²,k",
+                "wl (10 nm),n,k",
+            )
+        ],
         ("wavelength;n\n900;3,6\n1.100;3,4\n", "thousands separator"),
         ("wavelength,n,k\n900,3,6,0,2\n1100,3,4,0,1\n", "line 2 has more columns"),
         ("900,3.6\n1100,3.4,0.1\n", "line 2 has more columns"),
-        ("900,3.6\n900,3.5\n1100,3.4\n", "line 2 gives a second, different n at 900 nm"),
+        ("900,3.6\n900,3.5\n1100,3.4\n", "repeats a neighbouring wavelength"),
         ("900,3.6\n950,3.5\n", "1000 is outside .* 900 to 950 nm"),
         ("900,3.6,-0.2\n1100,3.4,0\n", "k = -0.1"),
         (",3.6,0.2\n1.1,3.4,0\n", "wavelength on line 1 is empty"),
+        ("wl,n\n0.9,3.6\n1.1,3.4\nwl,alpha\n1,0.2\n", "line 4 interrupts the table"),
         ("", "no rows"),
-        ("wavelength (nm),Re(eps),Im(eps)\n900,13,0\n1100,12,0\n", "is a permittivity"),
+        ("wavelength (nm),Re(eps),Im(eps)\n900,13,0\n1100,12,0\n", "another quantity"),
         ("wavelength,n,k1\n900,3.6,0.2\n1100,3.4,0\n", "is 'k1' the absorption"),
         (bytes(range(256)), "no rows"),
     ],
