@@ -51,12 +51,11 @@ class ExportCommand(TyperCommand):
     """Adds `--format` and each built-in problem's options, only once `export` is chosen."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        from notes_hpc.postprocess.exporting import PLAIN_FORMATS
+        from notes_hpc.postprocess.exporting import all_formats
         from notes_hpc.problems.kinds import built_in_classes
 
         offers = [problem_class.export_options for problem_class in built_in_classes().values()]
-        formats = dict.fromkeys([*PLAIN_FORMATS, *(name for offer in offers for name in offer.formats)])
-        choices = f"{', '.join(formats)}.  [default: all]"
+        choices = f"{', '.join(all_formats())}.  [default: all]"
         self.params.append(_passed_on("--format", "formats", help=choices, metavar="NAME", multiple=True))
         owners = {name: offer for offer in offers for name in offer.model_fields}
         for name, offer in owners.items():

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from notes_hpc.errors import InputError
 from notes_hpc.job.sweep import Axis, Dotted, check_key, dotted, is_within, keys_of, read_axes
 from notes_hpc.job.toml import parse_toml, read_toml
+from notes_hpc.problems.kinds import find_kind
 from notes_hpc.settings import DoubtfulInteger, brief, expand_home, holds, read_file
 
 _MAX_FROZEN_BYTES = 200 * 10**6  # it lists every run's id
@@ -55,8 +57,11 @@ class Job:
             "inputs": copies,
         }
 
-    def override(self, key: str, value: Any) -> None:
-        """Set one key, in place of any sweep over it. `sweep.NAME` replaces or adds the axis NAME."""
+    def override(self, key: str, value: Any) -> set[str]:
+        """Set one key in place of any sweep over it, and give the dotted keys that were set.
+
+        `sweep.NAME` replaces or adds the axis NAME.
+        """
         self._redirect(value)
         if key.startswith("sweep."):
             axis_name = key.removeprefix("sweep.").replace('"', "")
@@ -65,10 +70,11 @@ class Job:
                 axis_name, value = "seed", {"start": seeds[0], "count": len(seeds), axis_name[5:]: value}
             self.named_axes.pop(axis_name, None)
             others = self.axes if isinstance(value, dict) else []  # a list's entries may yet shorten them
-            for name, axis in read_axes({axis_name: value}, others).items():
+            axes = read_axes({axis_name: value}, others)
+            for name, axis in axes.items():
                 self._drop_from_sweep(keys_of(axis))
                 self.named_axes[name] = axis
-            return
+            return keys_of(list(chain(*axes.values())))
         changes = dotted({key: value})
         self._drop_from_sweep(set(changes))
         self.settings = {
@@ -81,10 +87,24 @@ class Job:
                 for name in table
                 if name.startswith(("dataset.", "training."))
             }
-            self._drop_from_sweep(recipe)
-            self.settings = {name: setting for name, setting in self.settings.items() if name not in recipe}
+            self._remove(recipe)
         for name, setting in changes.items():
             self.settings[check_key(name)] = setting
+        return set(changes)
+
+    def remove_alternatives_to(self, keys: set[str]) -> None:
+        """Remove the settings that, as the job's problem declares, cannot be given along with `keys`."""
+        if not any(key.startswith("problem.") for key in keys):
+            return
+        for name in {str(table.get("problem.kind")) for table in [self.settings, *chain(*self.axes)]}:
+            with suppress(InputError):  # planning reports a bad kind
+                for group in find_kind(name, self.folder, self.beside).problem_class.alternative_settings:
+                    if keys & (alternatives := {f"problem.{setting}" for setting in group}):
+                        self._remove(alternatives - keys)
+
+    def _remove(self, keys: set[str]) -> None:
+        self._drop_from_sweep(keys)
+        self.settings = {name: setting for name, setting in self.settings.items() if name not in keys}
 
     def _redirect(self, value: object) -> None:
         """The shell completes paths from the working folder, so they mean that in an override."""
@@ -127,8 +147,8 @@ def load_job(path: str | Path, overrides: dict[str, Any] | None = None) -> Job:
         axes = read_axes(tables.pop("sweep", {}))
         settings = {check_key(key): value for key, value in dotted(tables).items()}
         job = Job(path.stem, settings, axes, path.parent)
-    for key, value in (overrides or {}).items():
-        job.override(key, _plain(key, value))
+    overridden = [job.override(key, _plain(key, value)) for key, value in (overrides or {}).items()]
+    job.remove_alternatives_to(set(chain(*overridden)))
     return job
 
 

@@ -1,6 +1,7 @@
 """Scoring a user's own designs at a job's conditions."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,11 @@ from notes_hpc.files.sheet import DecimalMark
 from notes_hpc.job.file import Job, load_job
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.threads import one_thread
+from notes_hpc.postprocess.sheet import read_sheet
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import find_kind
 from notes_hpc.report.naming import Labels, telling_keys
+from notes_hpc.results.labels import as_cell, split_nested
 from notes_hpc.runtime.progress import showing
 from notes_hpc.settings import expand_home, files_located_by, within
 
@@ -34,18 +37,21 @@ def evaluate(
     void: Void | None = None,
     decimal: DecimalMark | None = None,
 ) -> "pd.DataFrame":
-    """A row for each design at each condition. A design is solved on its own cells, and never resampled."""
+    """Score each design at each of the job's conditions, and give a row for each.
+
+    A design is solved on its own cells, and never resampled. One that `export` wrote keeps its dimensions.
+    """
     import pandas as pd
 
     loaded = load_job(job, overrides)
-    conditions = _conditions(loaded)
-    varied = telling_keys([labels for labels, _ in conditions])
+    conditions = job_problems(loaded)
+    tables = split_nested([labels for labels, _ in conditions])
+    varied = telling_keys(tables)
     read: dict[object, Floats] = {}
     batches = []
-    named = map(expand_home, files)
-    paths = [one for path in named for one in (design_files(path) if path.is_dir() else [path])]
-    for file in paths:  # all are read before the first solve
-        for labels, problem in conditions:
+    for file in listed_files(files):  # all are read before the first solve
+        made = record.problem if (record := read_sheet(file)) else None
+        for labels, (_, problem) in zip(tables, conditions, strict=True):
             if (key := (file, problem.shape, problem.any_grid)) not in read:
                 read[key] = read_designs(
                     file,
@@ -58,26 +64,36 @@ def evaluate(
                     any_size=problem.any_grid,
                 ).designs
             with files_located_by(loaded.locate), within(str(file)):
-                on_grid = problem.with_shape(read[key].shape[1:])
-            on_grid.check_installed()
-            batches.append((file, {name: labels.get(name) for name in varied}, on_grid, read[key]))
+                device = problem.for_device_of(made) if made else problem
+                on_grid = device and device.with_shape(read[key].shape[1:])
+            (on_grid or problem).check_installed()
+            sizes = (device or made or problem).dimensions()
+            settings = {name: as_cell(labels.get(name)) for name in varied}
+            settings |= {f"problem.{name}": value for name, value in sizes.items()}
+            batches.append((file, settings, on_grid, read[key]))
 
     rows = []
     with one_thread(), showing("designs", sum(len(batch[-1]) for batch in batches)) as progress:
-        for file, settings, problem, designs in batches:
+        for file, settings, on_grid, designs in batches:
             for number, design in enumerate(designs):
                 with within(f"{file}, design {number}"):
-                    scores = _scores(problem, design, metrics=metrics)
+                    scores = _scores(on_grid, design, metrics=metrics)
                 place = {"file": str(file), "design": number, "cells": dimensions(design.shape[::-1])}
                 rows.append(place | settings | scores)
                 progress.advance()
     return pd.DataFrame(rows)
 
 
-def _scores(problem: Problem, design: Floats, *, metrics: bool) -> Labels:
-    objective = problem.score(design)
+def listed_files(names: Iterable[str | Path]) -> list[Path]:
+    """Give the named files, with each folder's design files in its place."""
+    paths = map(expand_home, names)
+    return [one for path in paths for one in (design_files(path) if path.is_dir() else [path])]
+
+
+def _scores(problem: Problem | None, design: Floats, *, metrics: bool) -> Labels:
+    objective = problem.score(design) if problem else 0.0
     scores: Labels = {"objective": objective, "fill": float(design.mean())}
-    if metrics and math.isfinite(objective):
+    if problem and metrics and math.isfinite(objective):
         try:
             scores |= problem.assess(design.copy(), objective)
         except RunError as error:
@@ -85,8 +101,8 @@ def _scores(problem: Problem, design: Floats, *, metrics: bool) -> Labels:
     return scores
 
 
-def _conditions(job: Job) -> list[tuple[Labels, Problem]]:
-    """The job's distinct problems. Its other tables are not read, so it needs no decoder."""
+def job_problems(job: Job) -> list[tuple[Labels, Problem]]:
+    """Give the job's distinct problems with their labels. It needs no decoder, and no other table."""
     tables = (sections(point).get("problem", {}) for point, _ in expand(job.settings, job.axes))
     conditions = []
     with files_located_by(job.locate), within("problem"):

@@ -1,23 +1,23 @@
 """A store's designs as files. No code from the store, or from a user's own problem, is run."""
 
 import io
-import json
 import re
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
-from notes_hpc.files.designs import EXPORT_TITLE
 from notes_hpc.files.picture import as_picture
 from notes_hpc.numerics.threads import one_thread
+from notes_hpc.postprocess import sheet
+from notes_hpc.postprocess.export_folder import ExportFolder
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.exports import Exported, ExportOptions, Sheet
-from notes_hpc.problems.kinds import built_in
+from notes_hpc.problems.exports import Exported, ExportOptions
+from notes_hpc.problems.kinds import built_in, built_in_classes
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.results.captions import qualifiers
 from notes_hpc.results.reader import Attributes, Results
@@ -42,7 +42,13 @@ def _as_csv(design: Floats) -> bytes:
     return "".join(",".join(repr(cell).removesuffix(".0") for cell in row) + "\n" for row in rows).encode()
 
 
-PLAIN_FORMATS: dict[str, Callable[[Floats], bytes]] = {"npy": _as_npy, "csv": _as_csv, "png": as_picture}
+_PLAIN_FORMATS: dict[str, Callable[[Floats], bytes]] = {"npy": _as_npy, "csv": _as_csv, "png": as_picture}
+
+
+def all_formats() -> list[str]:
+    """List every format that `export` can write, for any problem."""
+    own = (name for problem in built_in_classes().values() for name in problem.export_options.formats)
+    return list(dict.fromkeys([*_PLAIN_FORMATS, *own, sheet.SUFFIX]))
 
 
 def export(
@@ -54,35 +60,60 @@ def export(
     formats: Sequence[str] = (),
     **options: Any,
 ) -> "pd.DataFrame":
-    """Write the named runs, or else each condition's best, and give a row for each."""
+    """Write the named runs, or else each condition's best, as files in `out`, and give a row for each."""
     import pandas as pd
 
     study = Study(Store.open(folder), only or {})
-    if not study.conditions:
-        raise InputError(f"{folder} has no finished run to export")
-    chosen = [_named(study, name) for name in runs] or [(each, _best(each)) for each in study.conditions]
-    problems = {condition: _problem(condition) for condition, _ in chosen}
+    chosen = choose_runs(study, runs)
     wanted = {name.strip(" .").lower() for names in formats for name in names.split(",")}
-    _check_choices([problem.export_options for problem in problems.values() if problem], wanted, options)
+    problems = [condition.physics for condition, _ in chosen if condition.physics]
+    _check_choices([problem.export_options for problem in problems], wanted, options)
+    target = ExportFolder(expand_home(out or Path(folder, "export")), all_formats())
+    best_among = None if runs else to_jsonable_python(only or {}, fallback=str)
 
     # Every run's files are made before the first is written, so that a refusal leaves no partial set.
-    out = expand_home(out or Path(folder, "export"))
-    rows = []
-    contents: dict[Path, bytes] = {}
+    rows, contents, replaced, superseded = [], {}, [], []
     for condition, run in chosen:
-        row = run["row"]
+        row, problem = run["row"], condition.physics
+        rivals = {other["row"]["run"] for arm in condition.arms for other in arm.runs} - {row["run"]}
+        if not runs:
+            superseded += [
+                old for old in target.records if old.run_id in rivals and old.best_among == best_among
+            ]
+        earlier = [old for old in target.records if old.run_id == row["run"]]
+        replaced += earlier
+        # A run has one sheet, so the formats that are already there are written again to agree with it.
+        present = {name for old in earlier for name in target.files_of(old)}
+        offer = problem.export_options if problem else ExportOptions
+        own = _options(offer, options, earlier, wanted)
         with one_thread(), within(f"run {row['run']}"):
-            made = _export(Results(study.store).design(row["run"]), problems[condition], wanted, options)
+            made = _export(Results(study.store).design(row["run"]), problem, wanted and wanted | present, own)
+        if made.warning:
+            say(f"{condition.label}: {made.warning}")
+        if problem and not built_in(condition.kind):  # the subclass's own objective would need its code
+            renamed = {"as_exported": f"{problem.objective_name}_as_exported"}
+            made = made._replace(columns={renamed.get(name, name): v for name, v in made.columns.items()})
+        record = {"physics": condition.physics_kind, "best_among": best_among}
+        record["options"] = own.model_dump(mode="json", exclude_unset=True)
+        files = made.files | {sheet.SUFFIX: sheet.as_sheet(made.sheet, run, made.files, **record)}
         label = re.sub(r"[^A-Za-z0-9_.=]+", "_", condition.label)[:_MAX_LABEL_CHARACTERS].lstrip(".")
         stem = f"{label}_{row['run']}"
-        files = made.files | {"txt": _as_sheet(made.sheet | _origin(run))}
-        contents |= {out / f"{stem}.{suffix}": content for suffix, content in files.items()}
+        contents |= {f"{stem}.{suffix}": content for suffix, content in files.items()}
         names = {"condition": condition.label, "run": row["run"], "objective": row["objective"]}
         names |= {name: value for name, value in qualifiers(row).items() if name.startswith("objective")}
-        rows.append(names | made.columns | {"files": f"{out / stem}.{{{','.join(files)}}}"})
-    for path, content in contents.items():
-        Store(out).write(path, content, out / f".{uuid.uuid4().hex}")
+        rows.append(names | made.columns | {"files": f"{target.path / stem}.{{{','.join(files)}}}"})
+    target.write(contents, replaced, superseded)
     return pd.DataFrame(rows, columns=sorted({key: None for row in rows for key in row}, key="files".__eq__))
+
+
+def choose_runs(study: Study, names: Sequence[str]) -> list[tuple[Condition, Attributes]]:
+    """Give the runs whose ids start with `names`, or else each condition's best, with their conditions."""
+    if not study.conditions:
+        raise InputError(f"{study.store.root} has no finished run")
+    named = {
+        run["row"]["run"]: (condition, run) for condition, run in (_named(study, name) for name in names)
+    }
+    return list(named.values()) or [(condition, _best(condition)) for condition in study.conditions]
 
 
 def _best(condition: Condition) -> Attributes:
@@ -101,14 +132,8 @@ def _named(study: Study, name: str) -> tuple[Condition, Attributes]:
     return finished[matches[0]]
 
 
-def _problem(condition: Condition) -> Problem | None:
-    if built_in(condition.kind) and not condition.problem:
-        say(f"{condition.label} was solved by another version, so only its cells are exported")
-    return condition.problem
-
-
 def _check_choices(offers: list[type[ExportOptions]], formats: set[str], options: dict[str, Any]) -> None:
-    known = {"txt", *PLAIN_FORMATS, *(name for offer in offers for name in offer.formats)}
+    known = {sheet.SUFFIX, *_PLAIN_FORMATS, *(name for offer in offers for name in offer.formats)}
     if strangers := sorted(formats - known):
         raise unknown("format for these runs", strangers[0], known)
     used = [offer for offer in offers if not formats or formats & set(offer.formats)]
@@ -117,34 +142,31 @@ def _check_choices(offers: list[type[ExportOptions]], formats: set[str], options
             raise InputError(f"--{name.replace('_', '-')} applies to none of the files to be written")
 
 
-def _export(design: Floats, problem: Problem | None, formats: set[str], options: dict[str, Any]) -> Exported:
-    plain = {name for name in PLAIN_FORMATS if name == "npy" or design.ndim <= 2}
+def _options(
+    offer: type[ExportOptions],
+    given: Mapping[str, Any],
+    earlier: list[sheet.Record],
+    formats: Collection[str],
+) -> ExportOptions:
+    """Check a problem's options. An earlier export's still hold where only its own files depend on them."""
+    kept = {
+        name: value
+        for record in earlier
+        for name, value in record.options.items()
+        if formats and name in offer.model_fields and set(offer.affects(name).formats).isdisjoint(formats)
+    }
+    return offer(**kept | {name: value for name, value in given.items() if name in offer.model_fields})
+
+
+def _export(design: Floats, problem: Problem | None, formats: set[str], options: ExportOptions) -> Exported:
+    plain = {name for name in _PLAIN_FORMATS if name == "npy" or design.ndim <= 2}
     if design.min() < 0 or design.max() > 1:
         plain.discard("png")
-    if unfit := sorted((formats & PLAIN_FORMATS.keys()) - plain):
+    if unfit := sorted((formats & _PLAIN_FORMATS.keys()) - plain):
         raise InputError(f"this design does not fit {unfit[0]}: use npy")
     files = {
-        name: write(design) for name, write in PLAIN_FORMATS.items() if name in plain & (formats or plain)
+        name: write(design) for name, write in _PLAIN_FORMATS.items() if name in plain & (formats or plain)
     }
-    if problem is None:
-        return Exported(files, {}, {})
-    offer = problem.export_options
-    own = offer(**{name: options[name] for name in options if name in offer.model_fields})
-    made = problem.export_files(
-        design, [name for name in offer.formats if not formats or name in formats], own
-    )
+    own = [name for name in options.formats if not formats or name in formats]
+    made = problem.export_files(design, own, options) if problem else Exported({}, {}, {})
     return made._replace(files=made.files | files)
-
-
-def _origin(run: Attributes) -> Sheet:
-    row = {name: value for name, value in run["row"].items() if value not in (None, "")}
-    settings = {name: json.dumps(value, ensure_ascii=False) for name, value in run["settings"].items()}
-    return {"The run, with the design as it was scored": row, "Its settings": dict(settings)}
-
-
-def _as_sheet(sheet: Sheet) -> bytes:
-    parts = (
-        f"{heading}\n" + "".join(f"  {name}: {value}\n" for name, value in facts.items())
-        for heading, facts in sheet.items()
-    )
-    return b"\n".join([EXPORT_TITLE, *map(str.encode, parts)])

@@ -54,6 +54,10 @@ class Problem(Settings, ABC):
     thresholds: ClassVar[bool] = False  # `project` is a step, so gradients are those of a grey stand-in
     why_no_uniform_start: ClassVar[str] = ""
     any_grid: ClassVar[bool] = False  # `with_shape` gives this problem on finer or coarser cells
+    # Settings of which a job gives only one. Overriding one of a group removes the others from the job.
+    alternative_settings: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    # A subclass of a built-in problem that overrides none of these is drawn and exported as the built-in one.
+    device_members: ClassVar[tuple[str, ...]] = ("shape",)
     export_options: ClassVar[type[ExportOptions]] = ExportOptions
 
     @property
@@ -182,6 +186,17 @@ class Problem(Settings, ABC):
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
         """Give the same physics on a grid of `shape` cells. Define it together with `any_grid`."""
+        return self
+
+    def dimensions(self) -> dict[str, float]:
+        """Give the device's dimensions that can follow from other settings, such as a period, by name."""
+        return {}
+
+    def for_device_of(self, made: "Problem") -> Self | None:
+        """Give this problem with the `dimensions` of a device that was designed for the problem `made`.
+
+        None means that the device's objective here is exactly zero, with nothing to solve.
+        """
         return self
 
     def export_files(self, design: Floats, formats: Collection[str], options: Any) -> Exported:

@@ -1,5 +1,8 @@
 """What a problem declares and returns in order to export designs in the formats of its trade."""
 
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from notes_hpc.settings import Settings
@@ -13,6 +16,7 @@ class Exported(NamedTuple):
     files: dict[str, bytes]  # by format
     columns: dict[str, float | int | bool]  # of what the files hold, which can differ from the scored design
     sheet: Sheet
+    warning: str = ""  # why the files, though they are as asked for, may not serve
 
 
 class Affects(NamedTuple):
@@ -34,3 +38,10 @@ class ExportOptions(Settings):
     def affects(cls, name: str) -> Affects:
         """Give the annotation of the option called `name`."""
         return next(mark for mark in cls.model_fields[name].metadata if isinstance(mark, Affects))
+
+
+def bytes_written_by(write: Callable[[Path], object]) -> bytes:
+    """Give the content of a file from a library that writes only to paths."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder, "file"))
+        return path.read_bytes()

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -70,6 +71,35 @@ def built_in(name: str) -> type[Problem] | None:
 def built_in_classes() -> dict[str, type[Problem]]:
     """Import every built-in problem, and give the classes by their `kind`."""
     return {name: problem_class for name in _BUILT_IN if (problem_class := built_in(name))}
+
+
+def physics_of(problem_class: type[Problem]) -> str:
+    """Name the built-in kind that can draw and export this class's designs, or give an empty name."""
+    for name, path in _BUILT_IN.items():
+        for base in problem_class.__mro__:
+            if f"{base.__module__}:{base.__name__}" == path:
+                members = problem_class.device_members
+                return name if all(getattr(problem_class, m) is getattr(base, m) for m in members) else ""
+    return ""
+
+
+def resolved_settings(labels: Mapping[str, Any]) -> dict[str, Any]:
+    """Give a problem's settings from a run's dotted labels, as they resolved, so that no file is needed."""
+    own = {key.removeprefix("problem."): value for key, value in labels.items() if key.startswith("problem.")}
+    given = [key for key in own if key not in ("kind", "revision") and not key.endswith("_resolved")]
+    return {key: own.get(f"{key}_resolved", own[key]) for key in given}
+
+
+def rebuild(kind: str, labels: Mapping[str, Any]) -> Problem | None:
+    """Build a built-in problem from a run's labels, running no stored code. Give None if that cannot be."""
+    if problem_class := built_in(kind):
+        usable = problem_class.model_fields.keys() - problem_class.code_settings
+        settings = resolved_settings(labels)
+        # A subclass adds settings of its own, but one that the kind itself lacks is from a later version.
+        if labels["problem.kind"] != kind or settings.keys() <= problem_class.model_fields.keys():
+            with suppress(InputError):
+                return problem_class(**{key: value for key, value in settings.items() if key in usable})
+    return None
 
 
 def find_kind(name: object, folder: Path, file_beside_job: Callable[[str], Path | None]) -> Kind:

@@ -45,7 +45,7 @@ def gallery(study: Study) -> Iterator[Plate]:
         arms, whose = [leader(condition.arms) for condition in study.pictured], "the"
     columns = columns_for(len(arms))
     rows, scale = math.ceil(len(arms) / columns), 1.4 if columns < 3 else 1
-    fields = any(arm.condition.problem for arm in arms)
+    fields = any(arm.condition.physics for arm in arms)
     height_inches = rows * scale * (3.2 if fields else 1.4)
     figure = Figure(figsize=(min(WIDTH_INCHES, 5.5 * columns), height_inches), layout="constrained")
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[1, 1.6 if fields else 0.01] * rows)
@@ -53,8 +53,8 @@ def gallery(study: Study) -> Iterator[Plate]:
         row, column = divmod(place, columns)
         above, below = (figure.add_subplot(grid[2 * row + half, column]) for half in (0, 1))
         condition, design = arm.condition, study.arrays(arm.runs[0], "design")["design"]
-        (condition.problem.draw if condition.problem else _draw_cells)(above, design)
-        if not (condition.problem and condition.problem.draw_field(below, design)):
+        (condition.physics.draw if condition.physics else _draw_cells)(above, design)
+        if not (condition.physics and condition.physics.draw_field(below, design)):
             below.set_visible(False)
         for axes in (above, below):
             axes.spines[:].set(visible=True, color="#bbbbbb")

@@ -13,7 +13,7 @@ import numpy as np
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.kinds import built_in
+from notes_hpc.problems.kinds import built_in, rebuild, resolved_settings
 from notes_hpc.report.naming import Labels, Naming, describe, readable, telling_keys
 from notes_hpc.results import record
 from notes_hpc.results.reader import Attributes, read_runs
@@ -97,22 +97,25 @@ class Condition:
     @property
     def identity(self) -> Labels:
         """The problem's own settings as they resolved, so that no file is needed to rebuild it."""
-        own = {key.removeprefix("problem."): value for key, value in self.settings.items()}
-        given = [key for key in own if key not in ("kind", "revision") and not key.endswith("_resolved")]
-        return {key: own.get(f"{key}_resolved", own[key]) for key in given}
+        return resolved_settings(self.settings)
+
+    @property
+    def physics_kind(self) -> str:
+        """The built-in kind that draws and exports this condition, which for a subclass is its parent."""
+        recorded = (run["physics"] for arm in self.arms for run in arm.runs if "physics" in run)
+        return str(next(recorded, self.kind))
 
     @cached_property
+    def physics(self) -> Problem | None:
+        """The built-in problem that describes the device. Its objective need not be the one that was run."""
+        return rebuild(self.physics_kind, self.settings)
+
+    @property
     def problem(self) -> Problem | None:
-        """None for a user's own problem, whose code is never run, and for one that has changed since."""
+        """The problem that was run. None for a user's own, whose code is never run, or one revised since."""
         problem_class = built_in(self.kind)
-        if not problem_class or problem_class.revision != self.settings["problem.revision"]:
-            return None
-        try:
-            return problem_class(
-                **{k: v for k, v in self.identity.items() if k not in problem_class.code_settings}
-            )
-        except InputError:
-            return None
+        is_same = problem_class and problem_class.revision == self.settings["problem.revision"]
+        return self.physics if is_same else None
 
 
 class Study:

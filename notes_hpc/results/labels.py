@@ -1,31 +1,41 @@
 """Settings that hold lists and tables, as columns and text that a person can read."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import tomlkit
+from tomlkit.items import Item
+
 type Labels = Mapping[str, Any]
 type _Steps = tuple[str | int, ...]
 
-_BARE_KEY = re.compile(r"[\w-]+", re.ASCII)
 _MAX_DIFFERING_PARTS = 4  # beyond these, two values are other things rather than variations of one
 
 
 def as_toml(value: object) -> str:
-    """On one line, as `--set` takes it."""
+    """Write a value as TOML on one line, as `--set` takes it. Keys whose value is None are left out."""
+    text = _as_item(value).as_string()
+    # tomlkit writes the escape character in a way that only TOML 1.1 has, and tomllib reads 1.0.
+    return re.sub(r"\\.", lambda escape: r"\u001b" if escape[0] == r"\e" else escape[0], text)
+
+
+def as_cell(value: object) -> object:
+    """Give a setting as a table holds it: a list or a table as TOML, and anything else as it is."""
+    return as_toml(value) if isinstance(value, list | dict) else value
+
+
+def _as_item(value: Any) -> Item:
     if isinstance(value, dict):
-        pairs = (
-            f"{key if _BARE_KEY.fullmatch(key) else as_toml(key)} = {as_toml(part)}"
-            for key, part in value.items()
-            if part is not None
-        )
-        return "{" + ", ".join(pairs) + "}"
+        table = tomlkit.inline_table()
+        table.update({key: _as_item(part) for key, part in value.items() if part is not None})
+        return table
     if isinstance(value, list):
-        return f"[{', '.join(map(as_toml, value))}]"
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        array = tomlkit.array()
+        array.extend(map(_as_item, value))
+        return array
+    item: Item = tomlkit.item("none" if value is None else value)  # TOML has no null for a list to hold
+    return item
 
 
 def split_nested(tables: Sequence[Labels]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
 from notes_hpc.results import locks, record
-from notes_hpc.results.labels import as_toml, split_nested
+from notes_hpc.results.labels import as_cell, split_nested
 from notes_hpc.results.store import Shelf, Store
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype(
         {"objective": float, "cpu_seconds": float}
     )
-    labels = [{key: _cell(value) for key, value in table.items()} for table in distinct_settings(runs)]
+    labels = [{key: as_cell(value) for key, value in table.items()} for table in distinct_settings(runs)]
     places = {identity: place for place, identity in enumerate(_by_identity(runs))}
     settings = pd.DataFrame(labels).iloc[[places[id(run["settings"])] for run in runs]].set_axis(rows.index)
     varied = [name for name in settings if _varies(settings[name], rows["method"])]
@@ -83,10 +83,6 @@ def distinct_settings(runs: Iterable[Attributes]) -> list[dict[str, Any]]:
 def _varies(setting: "pd.Series", methods: "pd.Series") -> bool:
     """Among the methods that have this setting at all."""
     return bool(setting[methods.isin(methods[setting.notna()].unique())].nunique(dropna=False) > 1)
-
-
-def _cell(value: object) -> object:
-    return as_toml(value) if isinstance(value, list | dict) else value
 
 
 def _sortable(column: "pd.Series") -> "pd.Series":

@@ -14,6 +14,7 @@ import numpy as np
 from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import Interrupted, RunError, StorageError
 from notes_hpc.job.plan import Run
+from notes_hpc.problems.kinds import physics_of
 from notes_hpc.results import locks
 from notes_hpc.results.reader import RESERVED_NAMES
 from notes_hpc.results.store import Shelf, Store
@@ -106,6 +107,7 @@ class RunOrder:
         return {
             "row": columns | row,
             "settings": settings,
+            "physics": physics_of(type(case.problem)),
             "case": case.key,
             "cost_class": case.cost_class,
             "maximise": case.problem.maximise,

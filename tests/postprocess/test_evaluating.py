@@ -10,6 +10,8 @@ from harness import cli
 from scipy.io import savemat
 
 from notes_hpc import InputError, MBBBeam, Metagrating, evaluate
+from notes_hpc.job.file import load_job
+from notes_hpc.job.plan import plan_runs
 
 GRATINGS = """
 [problem]
@@ -83,3 +85,23 @@ def test_a_missing_solver_is_named(write_job, tmp_path, monkeypatch):
     np.save(tmp_path / "a.npy", np.ones((8, 24)))
     with pytest.raises(InputError, match="pip install petsc4py"):
         evaluate(write_job(BEAM), tmp_path / "a.npy", overrides={"problem.solver": "petsc"})
+
+
+def test_a_period_replaces_the_jobs_angle_and_an_angle_its_period(grating_job, write_job, tmp_path):
+    np.save(file := tmp_path / "a.npy", design := [1, 1, 0, 0, 0])
+    table = evaluate(grating_job, file, overrides={"sweep.problem.period_nm": [2000]})
+    assert table["objective"].tolist() == pytest.approx([grating_score(design, 30)])
+    with pytest.raises(InputError, match="not both"):
+        evaluate(grating_job, file, overrides={"problem.period_nm": 2000, "problem.angle_deg": 30})
+    by_period = write_job(GRATINGS.replace('"problem.angle_deg" = [50, 60]', '"problem.period_nm" = [1500]'))
+    runs = plan_runs(load_job(by_period, {"problem.angle_deg": 30, "search.method": "topopt"}))
+    assert {run.case.problem.period_nm for run in runs} == {None}
+
+
+def test_a_sweep_over_lists_is_a_table(write_job, tmp_path):
+    job = write_job(
+        GRATINGS.replace('material = "index.mat"', "") + '"problem.material" = [[3, 0.1], [3, 0.2]]'
+    )
+    np.save(tmp_path / "a.npy", [1, 1, 0, 0, 0])
+    lines = cli("evaluate", job, tmp_path / "a.npy").stdout.splitlines()
+    assert ["[3.0, 0.2]" in line for line in lines[1:]] == [False, True, False, True]

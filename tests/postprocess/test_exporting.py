@@ -12,6 +12,7 @@ import pytest
 import trimesh
 from harness import cli
 from PIL import Image
+from scipy.ndimage import center_of_mass
 from scipy.spatial import KDTree
 
 from notes_hpc import InputError, MBBBeam, Metagrating, evaluate, export, run
@@ -134,10 +135,10 @@ def test_a_structures_files_agree_in_size_and_orientation(stores, out, mirror):
     row = export(results.folder, out, mirror=mirror, width_mm=96, thickness_mm=5).iloc[0]
     assert row["objective"] == results.table()["objective"].min()
     half = results.design(row["run"])
-    assert row["as_exported"] == MBBBeam(width=48, height=16, volume=0.45).evaluate([half >= 0.5])[0]
+    assert 0.4 * row["objective"] < row["as_exported"] < row["objective"]
     design = np.hstack([half[:, ::-1], half]) if mirror else half
-    rows, columns = np.nonzero(design >= 0.5)
-    centre = [2 * columns.mean() + 1, 31 - 2 * rows.mean(), 2.5]
+    mean_row, mean_column = center_of_mass(design)
+    centre = [2 * mean_column + 1, 31 - 2 * mean_row, 2.5]
 
     grid = meshio.read(only_file(out, "vtk"))
     x, y, _ = grid.points[grid.cells[0].data].mean(axis=1).T
@@ -146,7 +147,7 @@ def test_a_structures_files_agree_in_size_and_orientation(stores, out, mirror):
 
     solid = trimesh.load(only_file(out, "stl"))
     assert solid.is_volume
-    assert solid.volume == pytest.approx(len(rows) * 2 * 2 * 5, rel=0.03)
+    assert solid.volume == pytest.approx(design.sum() * 2 * 2 * 5, rel=1e-3)
     assert solid.center_mass == pytest.approx(centre, abs=0.7)
 
     picture = ElementTree.parse(only_file(out, "svg")).getroot()
@@ -163,7 +164,7 @@ def test_a_run_that_petsc_solved_is_exported_where_there_is_no_petsc(monkeypatch
     beam, design = {"width": 6, "height": 2, "volume": 0.5}, np.ones((2, 6))
     problem = MBBBeam(**beam, solver="petsc", ranks=4)
     made = problem.export_files(design, ["stl"], problem.export_options())
-    assert made.columns["as_exported"] == MBBBeam(**beam).evaluate([design])[0]
+    assert made.columns["as_exported"] == MBBBeam(**beam).with_shape((8, 24)).score(np.ones((8, 24)))
 
 
 def test_a_robust_masks_score_is_not_given_as_its_nominal_efficiency():
@@ -180,6 +181,98 @@ def test_an_own_problem_is_exported_without_its_code(write_job, tmp_path, out):
     assert {path.suffix for path in (tmp_path / "files").iterdir()} == {".npy", ".csv", ".png", ".txt"}
     design = results.design(results.table()["run"][0])
     assert np.array_equal(np.loadtxt(only_file(tmp_path / "files", "csv")), design)
+
+
+SUBCLASSES = """
+from notes_hpc import MBBBeam, Metagrating
+
+class Halved(Metagrating):
+    factor: float = 0.5
+
+    def evaluate(self, designs):
+        return self.factor * super().evaluate(designs)
+
+    def assess(self, design, objective):
+        return {}
+
+class Remade(MBBBeam):
+    def build_structure(self):
+        return super().build_structure()
+"""
+
+
+def test_a_subclass_is_exported_as_its_parent_unless_it_changes_the_device(write_job, tmp_path, out):
+    (tmp_path / "mine.py").write_text(SUBCLASSES)
+    job = write_job(
+        "[search]\nmethod = 'cma-pixels'\npopulation = 4\nsolves = 8\n[sweep]\nproblem = ["
+        "{kind = 'mine:Halved', wavelength_nm = 900, period_nm = 1024, material = 3, cells = 16, orders = 6},"
+        "{kind = 'mine:Remade', width = 6, height = 2, volume = 0.5}]"
+    )
+    run(job, out, executor="serial")
+    (tmp_path / "mine.py").write_text("raise SystemExit('imported')")
+    cli("export", out)
+    grating, beam = export(out).sort_values("condition").to_dict("records")
+    assert grating["files"].endswith("{gds,npy,csv,png,txt}")
+    assert grating["efficiency_as_exported"] == pytest.approx(2 * grating["objective"])
+    assert beam["files"].endswith("{npy,csv,png,txt}")
+
+
+def test_a_second_export_leaves_every_file_agreeing_with_the_sheet(stores, out):
+    folder = stores["beam"].folder
+    export(folder, out, formats=["stl"], thickness_mm=7)
+    row = export(folder, out, formats=["svg"], threshold=0.3).iloc[0]
+    assert trimesh.load(only_file(out, "stl")).volume == pytest.approx(row["solid_share"] * 48 * 16 * 7)
+    before = only_file(out, "stl").read_bytes()
+    export(folder, out, formats=["npy"])
+    assert only_file(out, "stl").read_bytes() == before
+    assert "is 0.3\n" in only_file(out, "txt").read_text()
+    assert sorted(path.suffix for path in out.iterdir()) == [".npy", ".stl", ".svg", ".txt"]
+
+
+def test_files_that_the_user_made_or_edited_are_never_lost(stores, out):
+    folder = stores["beam"].folder
+    export(folder, out, formats=["csv"])
+    mine = {only_file(out, "csv"): b"edited", only_file(out, "txt").with_suffix(".png"): b"a photograph"}
+    mine |= {only_file(out, "txt"): only_file(out, "txt").read_bytes() + b"sent on Monday\n"}
+    untouched = {out / "notes.txt": b"mine", only_file(out, "txt").with_suffix(".step"): b"from CAD"}
+    for path, content in (mine | untouched).items():
+        path.write_bytes(content)
+    export(folder, out, formats=["csv", "png"])
+    assert {out / path.name: path.read_bytes() for path in (out / "earlier" / "1").iterdir()} == mine
+    assert {path: path.read_bytes() for path in untouched} == untouched
+    assert np.loadtxt(only_file(out, "csv"), delimiter=",").shape == (16, 48)
+
+
+def test_a_run_that_is_no_longer_best_is_set_aside_unless_it_was_named(stores, tmp_path, out):
+    job = stores["beam"].folder.with_suffix(".toml")
+    worse, better = stores["beam"].table().sort_values("objective", ascending=False).to_dict("records")
+    for row in worse, better:
+        run(job, tmp_path / "store", executor="serial", overrides={"seed": row["seed"]})
+        export(tmp_path / "store", out, formats=["npy"])
+    assert better["run"] in only_file(out, "npy").name
+    assert worse["run"] in only_file(out / "earlier" / "1", "npy").name
+    export(tmp_path / "store", out, formats=["npy"], runs=[worse["run"]])
+    export(tmp_path / "store", out, formats=["npy"])
+    assert len(list(out.glob("*.npy"))) == 2
+
+
+def test_an_exported_grating_keeps_its_period_under_other_light(stores, out):
+    results = stores["gratings"]
+    job, at_60 = results.folder.with_suffix(".toml"), {"problem.angle_deg": 60}
+    design = results.design(export(results.folder, out, only=at_60)["run"].item())
+    period_nm = 1000 / np.sin(np.radians(60))
+
+    def by_meent(**light):
+        return Metagrating(**OPTICS | light, period_nm=period_nm, solver="meent").score(design)
+
+    table = evaluate(job, out, overrides=at_60 | {"sweep.problem.wavelength_nm": [900, 1100, 1200]})
+    assert table["problem.period_nm"].tolist() == pytest.approx([period_nm] * 3)
+    expected = [by_meent(wavelength_nm=900), by_meent(wavelength_nm=1100), 0]
+    assert table["objective"].tolist() == pytest.approx(expected, abs=1e-7)
+    table = evaluate(job, out, overrides=at_60 | {"sweep.problem.order": [-2, -1, 1, 2]})
+    assert table["objective"].tolist() == pytest.approx([0, by_meent(order=-1), by_meent(), 0], abs=1e-7)
+    for asked, expected_nm in ({"problem.period_nm": 1300}, 1300), ({"problem.angle_deg": 30}, 2000):
+        assert evaluate(job, out, overrides=asked)["problem.period_nm"].item() == pytest.approx(expected_nm)
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,19 @@
 
 import io
 
+import meshio
 import numpy as np
 import pytest
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from scipy.ndimage import label
+from matplotlib.path import Path
 
-from notes_hpc import ElasticStructure, InputError, Metagrating
+from notes_hpc import ElasticStructure, InputError, MBBBeam, Metagrating
 from notes_hpc.problems.elasticity.export.formats import as_stl
 from notes_hpc.problems.elasticity.export.options import PartOptions
-from notes_hpc.problems.elasticity.export.section import section_of
+from notes_hpc.problems.elasticity.export.outline import Outliner
 from notes_hpc.problems.metagrating.export.snapping import snap
 
 
@@ -25,11 +26,91 @@ from notes_hpc.problems.metagrating.export.snapping import snap
         fill=st.nothing(),
     )
 )
-def test_any_densities_give_a_watertight_solid_with_a_body_for_each_piece(densities):
-    densities[0, 0] = 0.5
-    solid = trimesh.load(io.BytesIO(as_stl(section_of(densities, 0.5, 0.1), 1)), "stl")
+def test_any_densities_give_a_watertight_solid_with_the_outlines_area(densities):
+    densities[0, 0] = 0.6
+    beam = MBBBeam(width=densities.shape[1], height=len(densities), volume=0.5)
+    shape = Outliner(densities, beam.structure, (), densities.shape[::-1]).at_threshold(0.5).shape
+    solid = trimesh.load(io.BytesIO(as_stl(shape, np.array([0.1, 0.1]), 2)), "stl")
     assert solid.is_volume
-    assert solid.body_count == label(densities >= 0.5, np.ones((3, 3)))[1]
+    assert solid.volume == pytest.approx(shape.area * 0.1 * 0.1 * 2, rel=1e-4)
+
+
+def top_face(stl, tmp_path):
+    """Gives the corners of each triangle on the solid's top, as a reader that did not write it finds them."""
+    (tmp_path / "part.stl").write_bytes(stl)
+    with np.errstate(over="ignore"):
+        mesh = meshio.read(tmp_path / "part.stl")
+    corners = mesh.points[mesh.cells[0].data].astype(float)
+    return corners[(corners[..., 2] > 0).all(axis=1), :, :2]
+
+
+def covers(triangles, points):
+    return np.any([Path(triangle).contains_points(points) for triangle in triangles], axis=0)
+
+
+def faint_truss():
+    """Gives a beam and a design whose chords are dense, and whose diagonals stay well under one half."""
+    beam = MBBBeam(width=42, height=14, volume=0.2)
+    fractions = np.zeros(beam.shape)
+    fractions[0, :29] = fractions[-1] = 1
+    steps = np.arange(14)
+    fractions[steps, steps] = fractions[steps, 27 - steps] = fractions[steps, 28 + steps] = 1
+    return beam, beam.filtered(fractions)
+
+
+def test_faint_members_are_kept_in_one_piece_at_the_designs_volume(tmp_path):
+    beam, design = faint_truss()
+    made = beam.export_files(design, ["stl"], PartOptions())
+    triangles = top_face(made.files["stl"], tmp_path)
+    assert np.linalg.det(triangles[:, 1:] - triangles[:, :1]).sum() / 2 == pytest.approx(
+        design.sum(), rel=1e-3
+    )
+    assert trimesh.load(io.BytesIO(made.files["stl"]), "stl").body_count == made.columns["pieces"] == 1
+
+    y, x = (np.indices((84, 252)).reshape(2, -1) + 0.5) / 6
+    pixels = covers(triangles, np.column_stack([x, 14 - y])).reshape(84, 252)
+    compliance = beam.with_shape((84, 252)).score(pixels)
+    assert made.columns["as_exported"] == pytest.approx(compliance, rel=0.1)
+    assert compliance < beam.score(design)
+
+
+def test_a_stated_threshold_is_obeyed_and_its_damage_is_named():
+    beam, design = faint_truss()
+    made = beam.export_files(design, ["svg"], PartOptions(threshold=0.5))
+    assert made.columns["pieces"] > 1
+    assert "at a threshold of 0.5" in made.warning
+
+
+def test_a_design_with_no_sound_part_is_refused():
+    beam = MBBBeam(width=12, height=4, volume=0.3)
+    with pytest.raises(InputError, match=r"no part with this design's volume.*--threshold"):
+        beam.export_files(np.full(beam.shape, 0.3), ["stl"], PartOptions())
+
+
+@pytest.mark.parametrize("threshold", [None, 0.4])
+def test_forced_regions_keep_their_exact_outline(tmp_path, threshold):
+    plate = ElasticStructure(
+        size=(60, 31),
+        width=24,
+        height=12,
+        volume=0.5,
+        supports=[{"x": 0}],
+        load_cases=[{"loads": [{"x": 60, "y": 15.5, "force": [0, -1]}]}],
+        regions=[
+            {"fill": "solid", "centre": [19, 22], "radius": 7.3},
+            {"fill": "void", "centre": [19, 22], "radius": 3.4},
+            {"fill": "void", "polygon": [[38, 13], [47, 13], [38, 19]]},
+        ],
+    )
+    fractions = np.zeros(plate.shape)
+    fractions[4:9] = fractions[:, 14:20] = 1
+    made = plate.export_files(plate.filtered(fractions), ["stl"], PartOptions(threshold=threshold))
+    triangles = top_face(made.files["stl"], tmp_path)
+    circle = np.column_stack([np.cos(angles := np.arange(100.0)), np.sin(angles)])
+    for radius, is_solid in (3.399, False), (3.402, True), (7.299, True):
+        assert (covers(triangles, np.add([19, 22], radius * circle)) == is_solid).all()
+    beside_slope = [[42.49, 15.99], [42.51, 16.01], [38.01, 13.01], [37.99, 14]]
+    assert covers(triangles, beside_slope).tolist() == [False, True, False, True]
 
 
 def test_a_grid_that_rounds_the_period_past_grazing_is_named():

@@ -43,6 +43,7 @@ class Elasticity(Problem):
     objective_name = "compliance"
     code_settings = ("petsc_options",)
     any_grid = True
+    device_members = ("shape", "build_structure")
     export_options = PartOptions
 
     width: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, RunError
-from notes_hpc.problems.base import Cost, Metrics
+from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.metagrating import coverage
@@ -38,6 +38,8 @@ class Metagrating(GratingSpecification):
     shipped_decoder: ClassVar[str | None] = "metagrating"
     thresholds: ClassVar[bool] = True
     any_grid = True
+    alternative_settings = (("angle_deg", "period_nm"),)
+    device_members = ("shape", "stack")
     export_options = MaskOptions
     why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
@@ -195,6 +197,24 @@ class Metagrating(GratingSpecification):
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
         return self.model_copy(update={"cells": shape[0]})
+
+    def dimensions(self) -> dict[str, float]:
+        return {"period_nm": self.stack.period_nm}
+
+    def for_device_of(self, made: Problem) -> Self | None:
+        """Keep the period that was made, unless this problem states one or asks for another angle."""
+        if (
+            not isinstance(made, Metagrating)
+            or not self.angle_deg
+            or made.angle_deg not in (None, self.angle_deg)
+        ):
+            return self
+        period_nm = made.stack.period_nm
+        if period_nm == self.stack.period_nm:
+            return self
+        if self.corners == 1 and period_nm <= self._grazing_period_nm(self.wavelength_nm):
+            return None
+        return self.model_copy(update={"angle_deg": None, "period_nm": period_nm})
 
     def export_files(self, design: Floats, formats: Collection[str], options: MaskOptions) -> Exported:
         return export_grating(self, design, formats, options)

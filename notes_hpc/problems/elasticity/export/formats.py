@@ -1,61 +1,44 @@
-"""Binary STL, legacy VTK and SVG. Lengths are in millimetres."""
+"""Binary STL, legacy VTK and SVG. `element_mm` is an element's width and height, in millimetres."""
 
-from collections.abc import Iterator
-
+import meshio
 import numpy as np
+import shapely
+import trimesh
+from shapely.geometry.base import BaseGeometry
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.export.section import Section
-
-_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+from notes_hpc.problems.exports import bytes_written_by
 
 
-def as_stl(section: Section, thickness_mm: float) -> bytes:
-    """The section, extruded along z."""
-    points, triangles, outline = section
-    above = len(points)
-    vertices = np.column_stack([np.tile(points, (2, 1)), np.repeat([0, thickness_mm], above)])
-    start, end = outline.T
-    walls = np.column_stack([start, end, end + above, start, end + above, start + above]).reshape(-1, 3)
-    corners = vertices[np.concatenate([triangles[:, ::-1], triangles + above, walls])]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    facets = np.zeros(len(corners), _FACET)
-    facets["corners"], facets["normal"] = corners, normals / np.linalg.norm(normals, axis=1, keepdims=True)
-    return b"notes-hpc, in mm".ljust(80) + len(facets).to_bytes(4, "little") + facets.tobytes()
+def as_stl(shape: BaseGeometry, element_mm: Floats, thickness_mm: float) -> bytes:
+    """Extrude an outline, given in elements, along z."""
+    triangles = shapely.orient_polygons(shapely.constrained_delaunay_triangles(shape))
+    corners = shapely.get_coordinates(triangles).reshape(-1, 4, 2)[:, :3]
+    points, numbers = np.unique(corners.reshape(-1, 2), axis=0, return_inverse=True)
+    solid = trimesh.creation.extrude_triangulation(points, numbers.reshape(-1, 3), height=1)
+    solid.apply_scale([*element_mm, thickness_mm])  # type: ignore[no-untyped-call]
+    return trimesh.exchange.stl.export_stl(solid)
 
 
-def as_vtk(densities: Floats, element_mm: float) -> bytes:
+def as_vtk(densities: Floats, element_mm: Floats) -> bytes:
+    """Write (height, width) densities as a quadrilateral for each element."""
     rows, columns = densities.shape
-    header = [
-        "# vtk DataFile Version 3.0",
-        "notes-hpc, in mm",
-        "BINARY",
-        "DATASET STRUCTURED_POINTS",
-        f"DIMENSIONS {columns + 1} {rows + 1} 1",
-        "ORIGIN 0 0 0",
-        f"SPACING {element_mm} {element_mm} {element_mm}",
-        f"CELL_DATA {densities.size}",
-        "SCALARS density double 1",
-        "LOOKUP_TABLE default\n",
-    ]
-    return "\n".join(header).encode() + densities[::-1].astype(">f8").tobytes() + b"\n"
+    y, x = np.indices((rows + 1, columns + 1)).reshape(2, -1)
+    points = np.column_stack([x * element_mm[0], y * element_mm[1], np.zeros(len(x))])
+    quads = np.flatnonzero((x < columns) & (y < rows))[:, None] + [0, 1, columns + 2, columns + 1]
+    mesh = meshio.Mesh(points, {"quad": quads}, cell_data={"density": [densities[::-1].ravel()]})
+    return bytes_written_by(lambda path: meshio.write(path, mesh, file_format="vtk42"))
 
 
-def as_svg(section: Section, width_mm: float, height_mm: float) -> bytes:
-    """One path, with a closed loop for each piece and each hole."""
-    places = [f"{x:.8g},{height_mm - y:.8g}" for x, y in section.points[section.outline[:, 0]].tolist()]
-    place_of = dict(zip(section.outline[:, 0].tolist(), places, strict=True))
-    path = "\n".join(f"M {' L '.join(place_of[point] for point in loop)} Z" for loop in _loops(section))
+def as_svg(shape: BaseGeometry, element_mm: Floats, size_mm: Floats) -> bytes:
+    """Write an outline, given in elements, as one path with a closed loop for each piece and each hole."""
+    width_mm, height_mm = size_mm
+    rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(shape)))
+    loops = (shapely.get_coordinates(ring)[:-1] * element_mm for ring in rings)
+    path = "\n".join(
+        "M " + " L ".join(f"{x:.8g},{height_mm - y:.8g}" for x, y in loop) + " Z" for loop in loops
+    )
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width_mm:.10g}mm" height="{height_mm:.10g}mm"'
         f' viewBox="0 0 {width_mm:.10g} {height_mm:.10g}">\n<path fill-rule="evenodd" d="{path}"/>\n</svg>\n'
     ).encode()
-
-
-def _loops(section: Section) -> Iterator[list[int]]:
-    following = dict(section.outline.tolist())
-    while following:
-        loop = list(following.popitem())
-        while loop[-1] != loop[0]:
-            loop.append(following.pop(loop[-1]))
-        yield loop[:-1]

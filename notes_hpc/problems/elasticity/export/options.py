@@ -22,6 +22,6 @@ class PartOptions(ExportOptions):
     thickness_mm: Annotated[float | None, Affects(("stl",))] = Field(
         None, ge=1e-6, le=1e9, description="the depth.  [default: a tenth of the shorter side]"
     )
-    threshold: Annotated[float, Affects(OUTLINE_FORMATS)] = Field(
-        0.5, gt=0, lt=1, description="the density at the outline.  [default: 0.5]"
+    threshold: Annotated[float | None, Affects(OUTLINE_FORMATS)] = Field(
+        None, gt=0, lt=1, description="the density at the outline.  [default: keep the run's volume]"
     )

@@ -2,9 +2,7 @@
 
 import math
 import re
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,7 +10,7 @@ from pydantic import Field, field_validator
 
 from notes_hpc.arrays import Floats, Integers
 from notes_hpc.errors import InputError
-from notes_hpc.problems.exports import Affects, ExportOptions
+from notes_hpc.problems.exports import Affects, ExportOptions, bytes_written_by
 
 # The format keeps these in signed integers of two bytes, and coordinates in four.
 _MAX_NUMBER = 2**15 - 1
@@ -99,9 +97,7 @@ class Mask:
             period.add(gdstk.rectangle((start_um, 0), (end_um, self.length_nm / 1e3), *self.options.layer))
         spacing_um = self.period_nm / 1e3, self.length_nm / 1e3
         top.add(gdstk.Reference(period, columns=self.periods, rows=1, spacing=spacing_um))
-        with tempfile.TemporaryDirectory() as folder:
-            library.write_gds(path := Path(folder, "mask.gds"))
-            return path.read_bytes()
+        return bytes_written_by(library.write_gds)
 
     def facts(self) -> dict[str, object]:
         options = self.options
