@@ -103,12 +103,12 @@ def test_unevenly_spaced_integers_are_accepted_where_no_fraction_is(write_job):
 
 
 UNDER_A_MEMORY_CAP = """
-import resource, sys
+import psutil, resource, sys
 from notes_hpc.errors import InputError
 from notes_hpc.job.file import load_job
 from notes_hpc.job.sweep import expand
 
-resource.setrlimit(resource.RLIMIT_AS, (150 * 2**20,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 100 * 2**20,) * 2)
 for path in sys.argv[1:]:
     try:
         job = load_job(path, {"sweep.seed.count": 10**6} if "grown" in path else {})
@@ -249,3 +249,36 @@ def test_an_override_pins_one_key_and_the_rest_stay_a_product(tmp_path_factory, 
     frozen = job.folder / "frozen.json"
     frozen.write_text(json.dumps(job.frozen({})))
     assert points(load_job(frozen)) == points(job)
+
+
+@pytest.mark.parametrize(
+    ("given", "changes", "expected"),
+    [
+        ("start = 0.1, stop = 0.5, count = 5", [], [0.1, 0.2, 0.3, 0.4, 0.5]),
+        ("start = 1400.0, stop = 1700, count = 4", [], [1400, 1500, 1600, 1700]),
+        ("start = 1, stop = -1, count = 5", [], [1, 0.5, 0, -0.5, -1]),
+        ("start = 0, stop = 1, count = 4", [], [0, 1 / 3, 2 / 3, 1]),
+        ("start = 3, count = 2", ["sweep.problem.x.count=3"], [3, 4, 5]),
+        ("start = 0, stop = 6, count = 2", ["sweep.problem.x.count=3"], [0, 3, 6]),
+        ("count = 1", ["sweep.problem.x={ start = 1e-9, stop = 3e-9, count = 3 }"], [1e-9, 2e-9, 3e-9]),
+    ],
+)
+def test_a_range_is_inclusive_with_clean_decimals_and_whole_numbers(write_job, given, changes, expected):
+    job = load_job(write_job(f"[sweep]\nproblem.x = {{ {given} }}"), parse_assignments(changes))
+    assert repr([point["problem.x"] for point in job.axes[0]]) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("start = 1, stop = 2", "count is required"),
+        ("start = 1, stop = 2, count = 1", "at least 2"),
+        ("start = 0.5, count = 3", "stop is required"),
+        ("start = 1, stop = inf, count = 3", "finite"),
+        ("start = 1, stop = 2, step = 0.5", "unknown key 'step'"),
+        ("start = 1, stop = 2, count = 1000000000000", "the limit for one job"),
+    ],
+)
+def test_a_bad_range_is_refused(write_job, given, cause):
+    with pytest.raises(InputError, match=cause):
+        load_job(write_job(f"[sweep]\nproblem.x = {{ {given} }}"))
