@@ -14,7 +14,7 @@ from notes_hpc.job.model import Model, ModelRecipe
 from notes_hpc.job.model_plan import ModelPlanner, Point
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.problems.base import Cost, Problem
-from notes_hpc.problems.kinds import Kind, find_kind
+from notes_hpc.problems.kinds import Kind
 from notes_hpc.search.methods import METHODS, SearchSettings
 from notes_hpc.settings import Settings, digest, files_located_by, read_file, within
 
@@ -116,8 +116,8 @@ class _Resolver:
 
     def case(self, tables: Tables) -> Case:
         name = tables.setdefault("problem", {}).pop("kind", None)
-        job = self._job
-        named_kind = self._memo.once("problem", name, lambda: find_kind(name, job.folder, job.beside))
+        with within("problem"):
+            named_kind = self._job.kind(name)
 
         def problem_with(changes: dict[str, Any]) -> tuple[Kind, Problem]:
             table = tables["problem"] | changes

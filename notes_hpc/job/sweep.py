@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, model_validator
 
 from notes_hpc.errors import InputError
 from notes_hpc.settings import Settings, brief, unknown, within
@@ -19,8 +20,39 @@ MAX_POINTS = 100_000  # each is validated and kept, where a seed costs only its 
 
 
 class _Range(Settings):
+    """`count` evenly spaced numbers from `start` to `stop` inclusive. With no `stop`, the step is 1."""
+
     count: int = Field(ge=1)
-    start: NonNegativeInt = 0
+    start: int | float = 0
+    stop: int | float | None = None
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.stop is None and self.start != int(self.start):
+            raise ValueError("stop is required, unless start is a whole number to count from")
+        if self.stop is not None and (self.count == 1) != (self.start == self.stop):
+            raise ValueError("count must be 1 if start and stop are equal, and at least 2 otherwise")
+        return self
+
+    def values(self) -> Iterable[int | float]:
+        if self.stop is None:
+            return range(int(self.start), int(self.start) + self.count)
+        # Exact fractions of the decimals as typed give 0.3, where floats would give 0.30000000000000004.
+        start, stop = Fraction(repr(self.start)), Fraction(repr(self.stop))
+        step = (stop - start) / max(1, self.count - 1)
+        exact = (start + place * step for place in range(self.count))
+        return (int(one) if one.denominator == 1 and abs(one) < 2**63 else float(one) for one in exact)
+
+    def __len__(self) -> int:
+        return self.count
+
+
+class RangeAxis(list[Dotted]):
+    """An axis that remembers the range that made it, so that an override can change one part of that."""
+
+    def __init__(self, name: str, numbers: _Range) -> None:
+        super().__init__({name: value} for value in numbers.values())
+        self.given = numbers.model_dump()
 
 
 def dotted(tables: Mapping[str, Any], prefix: str = "") -> Dotted:
@@ -90,7 +122,7 @@ def read_axes(sweep: object, others: Sequence[Axis] = ()) -> dict[str, Axis]:
     """The axes of a [sweep] table, by name, which will be swept along with `others`."""
     if not isinstance(sweep, Mapping):
         raise InputError("sweep must be a table, [sweep]")
-    named: dict[str, Sequence[Any]] = {}
+    named: dict[str, list[Any] | _Range] = {}
     for name, values in _named_values(sweep):
         if name in named:  # once in quotes and once without, which TOML allows
             raise InputError(f"two axes of the sweep both set {name}")
@@ -99,7 +131,7 @@ def read_axes(sweep: object, others: Sequence[Axis] = ()) -> dict[str, Axis]:
     return {name: _axis(name, values) for name, values in named.items()}
 
 
-def _named_values(sweep: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Sequence[Any]]]:
+def _named_values(sweep: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any] | _Range]]:
     for key, values in sweep.items():
         name = prefix + key
         if name.lower() in SECTIONS and name not in SECTIONS:
@@ -114,14 +146,15 @@ def _named_values(sweep: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             with within(f"sweep.{name}"):
                 numbers = _Range(**values)
             _check_size(numbers.count)
-            yield name, range(numbers.start, numbers.start + numbers.count)
+            yield name, numbers
 
 
-def _axis(name: str, values: Sequence[Any]) -> Axis:
-    if "." not in name and name not in SECTIONS and all(isinstance(value, Mapping) for value in values):
+def _axis(name: str, values: list[Any] | _Range) -> Axis:
+    axis: Axis
+    if isinstance(values, _Range):
+        axis = RangeAxis(name, values)
+    elif "." not in name and name not in SECTIONS and all(isinstance(value, Mapping) for value in values):
         axis = [dotted(value) for value in values]  # any other name joins keys of several tables
-    elif isinstance(values, range):
-        axis = [{name: value} for value in values]
     else:
         axis = [dotted({name: value}) for value in values]
     for key in keys_of(axis):

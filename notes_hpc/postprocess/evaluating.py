@@ -11,23 +11,24 @@ from notes_hpc.files.designs import Void, design_files, read_designs
 from notes_hpc.files.layout import Layout, dimensions
 from notes_hpc.files.picture import Shade
 from notes_hpc.files.sheet import DecimalMark
-from notes_hpc.job.file import Job, load_job
+from notes_hpc.job.file import Job, JobSource, load_job
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.threads import one_thread
 from notes_hpc.postprocess.sheet import read_sheet
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.kinds import find_kind
 from notes_hpc.report.naming import Labels, telling_keys
 from notes_hpc.results.labels import as_cell, split_nested
 from notes_hpc.runtime.progress import showing
 from notes_hpc.settings import expand_home, files_located_by, within
+from notes_hpc.user_code.packing import user_code_released
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@user_code_released()
 def evaluate(
-    job: str | Path,
+    job: JobSource,
     *files: str | Path,
     overrides: dict[str, Any] | None = None,
     metrics: bool = False,
@@ -107,7 +108,7 @@ def job_problems(job: Job) -> list[tuple[Labels, Problem]]:
     conditions = []
     with files_located_by(job.locate), within("problem"):
         for table in {repr(table): table for table in tables}.values():
-            kind = find_kind(table.pop("kind", None), job.folder, job.beside)
+            kind = job.kind(table.pop("kind", None))
             problem = kind.problem(table)
             conditions.append(({"problem.kind": kind.name} | problem.labels("problem"), problem))
     return conditions

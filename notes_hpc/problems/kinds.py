@@ -1,16 +1,14 @@
 """From a job's `kind` to a Problem class: one of ours, or the user's own."""
 
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Problem
-from notes_hpc.settings import brief, digest, read_file, unknown
+from notes_hpc.settings import brief, unknown
 
 _BUILT_IN = {
     "metagrating": "notes_hpc.problems.metagrating.problem:Metagrating",
@@ -20,15 +18,19 @@ _BUILT_IN = {
 
 
 class Kind(NamedTuple):
+    """A problem class, under the name that a job gives it."""
+
     name: str
     problem_class: type[Problem]
-    source_digest: str = ""  # of the user's module and input files, so that an edit never reuses old results
+    source_digest: str = ""  # of the user's code and input files, so that an edit never reuses old results
 
     @property
     def key(self) -> str:
+        """What stands for this class in ids."""
         return f"{self.name} {self.source_digest}".strip()
 
     def problem(self, table: Mapping[str, Any]) -> Problem:
+        """Build the problem from its settings, and check what a user's own class says of itself."""
         problem = self.problem_class(**table)
         if self.source_digest:
             shape, cost = problem.shape, problem.cost()
@@ -39,31 +41,8 @@ class Kind(NamedTuple):
         return problem
 
 
-class Source(NamedTuple):
-    """A module from beside a job. Workers are sent its text, so they run what the driver hashed."""
-
-    module: str
-    path: Path
-    folder: Path  # where its own imports are found
-    text: bytes
-
-
-loaded_sources: dict[str, Source] = {}
-
-
-def load_source(source: Source) -> ModuleType:
-    if source.module not in loaded_sources:
-        if str(source.folder) not in sys.path:
-            sys.path.append(str(source.folder))
-        module = sys.modules[source.module] = ModuleType(source.module)
-        module.__file__ = str(source.path)
-        exec(compile(source.text, source.path, "exec"), module.__dict__)
-        loaded_sources[source.module] = source
-    return sys.modules[source.module]
-
-
 def built_in(name: str) -> type[Problem] | None:
-    """One of our own problems. No other module is imported, whatever the name."""
+    """Return the built-in problem of this kind, or None. No other module is imported, whatever the name."""
     module_name, _, class_name = _BUILT_IN.get(name, "").partition(":")
     return getattr(import_module(module_name), class_name) if class_name else None
 
@@ -102,7 +81,14 @@ def rebuild(kind: str, labels: Mapping[str, Any]) -> Problem | None:
     return None
 
 
-def find_kind(name: object, folder: Path, file_beside_job: Callable[[str], Path | None]) -> Kind:
+def kind_name(problem_class: type[Problem]) -> str:
+    """Return the `kind` by which a job would name this class."""
+    name = f"{problem_class.__module__}:{problem_class.__name__}"
+    return next((kind for kind, place in _BUILT_IN.items() if place == name), name)
+
+
+def find_kind(name: object, load: Callable[[str], tuple[ModuleType, str]]) -> Kind:
+    """Resolve a job's `kind`. `load` imports a user's module, and gives it with the digest of its code."""
     if name is None:
         raise InputError(f"kind is required: {', '.join(_BUILT_IN)} or module:Class")
     name = str(name)
@@ -111,19 +97,18 @@ def find_kind(name: object, folder: Path, file_beside_job: Callable[[str], Path 
     module_name, _, class_name = name.partition(":")
     if not class_name:
         raise unknown("kind", name, [*_BUILT_IN, "module:Class"])
-
     try:
-        if path := file_beside_job(f"{module_name}.py"):
-            text = read_file(path, "module")
-            module = load_source(Source(f"{module_name}_{digest(text)}", path, folder, text))
-        else:
-            module = import_module(module_name)
-            text = Path(str(module.__file__)).read_bytes()
+        module, source_digest = load(module_name)
     except Exception as error:
         raise InputError(f"cannot import {module_name} for {name}: {type(error).__name__}: {error}") from None
     problem_class = getattr(module, class_name, None)
     if not (isinstance(problem_class, type) and issubclass(problem_class, Problem)):
         raise InputError(f"{module_name} has no subclass of notes_hpc.Problem named {class_name}")
+    return own_kind(name, problem_class, source_digest)
+
+
+def own_kind(name: str, problem_class: type[Problem], source_digest: str) -> Kind:
+    """Return the kind of a user's class, after checking that it defines all that a problem must."""
     if missing := sorted(problem_class.__abstractmethods__ | ({"maximise"} - set(dir(problem_class)))):
         raise InputError(f"{name} must define {', '.join(missing)}")
-    return Kind(name, problem_class, digest(text))
+    return Kind(name, problem_class, source_digest)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from notes_hpc.errors import InputError, require_extra
+from notes_hpc.job.file import JobSource
 from notes_hpc.job.plan import recipes_of
 from notes_hpc.numerics.threads import one_thread
 from notes_hpc.results.gather import gather
@@ -17,12 +18,14 @@ from notes_hpc.runtime.forecast import forecast
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.progress import say
 from notes_hpc.runtime.work import Work, default_out
+from notes_hpc.user_code.packing import user_code_released
 
 type Stage = Literal["dataset", "model", "runs"]
 
 
+@user_code_released()
 def run(
-    job: str | Path,
+    job: JobSource,
     out: str | Path | None = None,
     *,
     executor: ExecutorName = "auto",

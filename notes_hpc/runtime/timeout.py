@@ -12,9 +12,10 @@ from typing import Any
 
 from notes_hpc.errors import RunError
 from notes_hpc.numerics.variables import environment, outside_mpi
-from notes_hpc.runtime.executors.base import execute, pack, unpack
+from notes_hpc.runtime.executors.base import execute
 from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
 from notes_hpc.search.scorer import Final, Scorer
+from notes_hpc.user_code.packing import pack, unpack
 
 SETUP_SECONDS = 300.0  # on top of the limit, for loading, compiling and a run's final checks
 _LONGEST_ALARM_SECONDS = 1e8  # the timer overflows not far beyond

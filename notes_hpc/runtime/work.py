@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from notes_hpc.errors import InputError
-from notes_hpc.job.file import load_job
+from notes_hpc.job.file import JobSource, job_name, load_job
 from notes_hpc.job.imports import Imported
 from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe, Series
 from notes_hpc.job.plan import Run, plan_runs, recipes_of, stem_of
@@ -23,8 +23,8 @@ from notes_hpc.settings import digest, read_file
 _COST_SAMPLES = 5  # finished runs read for each cost class
 
 
-def default_out(job_path: str | Path) -> Path:
-    return Path("out", Path(job_path).stem)
+def default_out(job: JobSource) -> Path:
+    return Path("out", job_name(job))
 
 
 class Needs(NamedTuple):
@@ -52,12 +52,10 @@ def _snapshots_of(runs: list[Run]) -> dict[str, bytes]:
 class Work:
     """Building one validates everything and writes nothing."""
 
-    def __init__(
-        self, job_path: str | Path, out: str | Path | None, overrides: dict[str, Any] | None
-    ) -> None:
-        self.job = load_job(job_path, overrides)
+    def __init__(self, job: JobSource, out: str | Path | None, overrides: dict[str, Any] | None) -> None:
+        self.job = load_job(job, overrides)
         self.all_runs = self.runs = plan_runs(self.job)
-        self._home = self.store = Store.inspect(out or default_out(job_path))
+        self._home = self.store = Store.inspect(out or default_out(job))
         self._snapshots = _snapshots_of(self.all_runs)
         for name in self._snapshots:
             if self.job.find(name).resolve() == self.store.root.resolve():

@@ -20,6 +20,7 @@ from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
+from notes_hpc.user_code.loading import importer
 
 OWN_DECODER = """
 [problem]
@@ -204,7 +205,7 @@ def test_a_users_code_is_not_run_and_its_labels_stay_text(write_job, out, tmp_pa
     label = "<script>$x_$"
     points = [{"trigger": label}, {"level": 0.5}, {"fault": "raise", "trigger": str(tmp_path)}]
     run(write_job(), out, executor="serial", overrides={"sweep.problem": points})
-    monkeypatch.setattr(kinds, "load_source", None)
+    monkeypatch.setattr(importer, "install", None)
     monkeypatch.delitem(sys.modules, "standin", raising=False)
     html = page.write_report(Store.open(out), {}, 60).read_text()
     assert "standin" not in sys.modules

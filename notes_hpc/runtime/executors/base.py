@@ -1,7 +1,6 @@
 """What the driver asks of an executor, and how a worker carries out a task."""
 
 import os
-import pickle
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from notes_hpc.errors import InputError, Interrupted, RunError, StorageError
-from notes_hpc.problems import kinds
+from notes_hpc.user_code.packing import unpack
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -78,18 +77,6 @@ def as_run_error(error: BaseException) -> RunError:
     )
     portable.add_note("".join(traceback.format_exception(error)))
     return portable
-
-
-def pack(value: object) -> bytes:
-    """For another process, with the users' modules that it may need to load it. This never goes to disk."""
-    return pickle.dumps((list(kinds.loaded_sources.values()), pickle.dumps(value)))
-
-
-def unpack(packed: bytes) -> Any:
-    sources, value = pickle.loads(packed)
-    for source in sources:
-        kinds.load_source(source)
-    return pickle.loads(value)
 
 
 def execute_packed(packed: bytes, communicator: "Intracomm | None" = None) -> Any:

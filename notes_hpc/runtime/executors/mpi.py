@@ -12,7 +12,8 @@ from mpi4py import MPI
 
 from notes_hpc.errors import RunError
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.executors.base import Executor, Task, defer_to_driver, execute_packed, pack
+from notes_hpc.runtime.executors.base import Executor, Task, defer_to_driver, execute_packed
+from notes_hpc.user_code.packing import pack
 
 type Group = tuple[int, ...]
 

@@ -10,14 +10,8 @@ from threadpoolctl import threadpool_limits
 from notes_hpc.errors import InputError
 from notes_hpc.numerics.threads import ONE_THREAD
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.executors.base import (
-    Executor,
-    Task,
-    WorkerLost,
-    defer_to_driver,
-    execute_packed,
-    pack,
-)
+from notes_hpc.runtime.executors.base import Executor, Task, WorkerLost, defer_to_driver, execute_packed
+from notes_hpc.user_code.packing import pack
 
 _START_SECONDS = 600.0
 _STARTS_PER_WORKER = 3  # that may fail while no worker is alive
