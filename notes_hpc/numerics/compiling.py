@@ -52,7 +52,7 @@ class _TemporaryLocator(caching.InTreeCacheLocator):
 
 
 class _Cache(caching.FunctionCache):
-    class _impl_class(caching.CompileResultCacheImpl):  # type: ignore[assignment]
+    class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = [*caching.CacheImpl._locator_classes, _TemporaryLocator]  # noqa: RUF012
 
 
