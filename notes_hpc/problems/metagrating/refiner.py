@@ -12,7 +12,7 @@ from notes_hpc.problems.metagrating.geometry import design_of, runs
 from notes_hpc.problems.metagrating.optimisers import polish_and_score
 from notes_hpc.problems.metagrating.resolution import stretch_of
 from notes_hpc.problems.metagrating.specification import USUAL_STACK
-from notes_hpc.problems.metagrating.starts import blazed_widths, random_widths
+from notes_hpc.problems.metagrating.starts import blazed_widths, can_blaze, random_widths
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Solves, lbfgs, loss_in
 from notes_hpc.problems.refining import Chart, Refiner, Trail
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from notes_hpc.problems.metagrating.problem import Metagrating
 
 _FIRST_STEP_PERIODS, _SIGMA0_PERIODS = 0.007, 0.004  # of a short period
-_DRAWS_PER_START = 8
+_RANDOM_SHARE, _BLAZED_DRAWS = 0.75, 8  # in a long period fewer starts are random
 _MAX_STEPS, _TRAIL_STEPS, _TOLERANCE = 60, 6, 2e-5
 _SOLVES_TO_ROUND = 6 * GRADIENT_SOLVES
 _SAME_PERIODS = 0.05
@@ -63,17 +63,16 @@ class GratingRefiner(Refiner):
         return distances
 
     def fresh_start(self, solves: Solves, random: np.random.Generator, number: int) -> Floats:
-        """The best of a few blazed gratings, or in a short period also of a few random ones."""
+        """Draw random ridges, or take the best of a few blazed gratings."""
         stack, most = self._stack, self._most_ridges
-        is_blazed = not number or random.random() > 0.75 / self._stretch
-
-        def draw() -> Floats:
-            order = stack.target_order * is_blazed
-            blazed = blazed_widths(stack, order, self._least_widths, most, random)
-            return random_widths(stack, most, random) if blazed is None else blazed
-
-        draws = [draw() for _ in range(min(_DRAWS_PER_START, 1 + solves.remaining // 16))]
-        if len(draws) == 1:
+        is_blazed = not number or random.random() > _RANDOM_SHARE / self._stretch
+        if not (is_blazed and can_blaze(stack)):
+            return random_widths(stack, most, random)
+        count = min(_BLAZED_DRAWS, 1 + solves.remaining // (2 * _BLAZED_DRAWS))
+        draws = [
+            blazed_widths(stack, stack.target_order, self._least_widths, most, random) for _ in range(count)
+        ]
+        if count == 1:
             return draws[0]
         designs = np.array([design_of(widths, self._problem.cells) for widths in draws])
         return draws[np.nan_to_num(solves.losses(designs, "fills")[1], nan=np.inf).argmin()]

@@ -21,16 +21,19 @@ def random_widths(stack: Stack, most_ridges: int, random: np.random.Generator) -
     return random.dirichlet(np.full(2 * count, 1.5))
 
 
+def can_blaze(stack: Stack) -> bool:
+    """Whether ridges guide light, so that their widths set its delay."""
+    return not is_metal(stack) and stack.index.real > stack.cover_index
+
+
 def blazed_widths(
     stack: Stack, order: int, least_widths: Floats, most_ridges: int, random: np.random.Generator
-) -> Floats | None:
+) -> Floats:
     """Draw evenly spaced ridges whose widths delay the light by the phase ramp of `order`.
 
     The spacing and the ramp's offset are random. `least_widths` are a ridge's and a gap's, as fractions of
-    the period. Gives None where ridges guide no light.
+    the period.
     """
-    if is_metal(stack) or stack.index.real <= stack.cover_index or not order:
-        return None
     longest_pitch_nm = stack.wavelength_nm / max(stack.substrate_index, stack.cover_index)
     count = math.ceil(stack.period_nm / (longest_pitch_nm * random.uniform(*_PITCH_SHARES)))
     count = min(count, most_ridges)
