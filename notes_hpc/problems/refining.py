@@ -13,7 +13,7 @@ from notes_hpc.problems.optimisers import Found, Solves
 _STEPS_OF_HOPE = 20
 
 
-class Trail(NamedTuple):
+class LossWindow(NamedTuple):
     """A descent's least loss over its last few steps, oldest first."""
 
     losses: Floats
@@ -41,7 +41,7 @@ class Trail(NamedTuple):
         return self.gain < tolerance * abs(self.least)
 
 
-class Chart(NamedTuple):
+class CmaSpace(NamedTuple):
     """One of the problem's spaces that is small enough for CMA-ES. Any vector must give a design."""
 
     space: str
@@ -51,7 +51,7 @@ class Chart(NamedTuple):
 class Refiner(ABC):
     """It describes designs by vectors of its own choice, which may differ in size."""
 
-    chart: Chart | None = None  # where its vectors can be improved without gradients
+    cma_space: CmaSpace | None = None  # where its vectors can be improved without gradients
 
     def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:
         """How unlike the problem each training design's condition is: 1 is far. None if it cannot tell.

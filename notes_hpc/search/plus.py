@@ -6,30 +6,38 @@ its own generators, and all else is in the marked state, so a resumed search car
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Found
-from notes_hpc.problems.refining import Chart, Refiner, Trail
+from notes_hpc.problems.refining import CmaSpace, LossWindow, Refiner
 from notes_hpc.search.cmaes import minimise
 from notes_hpc.search.evaluator import Evaluator, Vectors
 from notes_hpc.search.pixel_refiner import PixelRefiner
 from notes_hpc.search.scorer import grid_of
 from notes_hpc.search.screening import screen
 
-if TYPE_CHECKING:
-    from notes_hpc.search.methods import SearchSettings
-
 _SCREENED_PER_ROOT_SOLVE = 3.6
 _FRESH_SHARE, _LEAST_FRESH_SOLVES = 0.3, 300
 _LATE_FRESH_SHARE = 0.3
 _LATENT_SHARE, _MOST_LATENT_SOLVES = 0.03, 240  # of CMA-ES, in a round that goes on to polish
 _ELITE, _PARENTS = 8, 4
-_TRAIL_GENERATIONS, _TOLERANCE = 10, 1e-4
-_CHART_POPULATION = 8
+_WINDOW_GENERATIONS, _TOLERANCE = 10, 1e-4
+_CMA_SPACE_POPULATION = 8
+
+
+class PlusSettings(Protocol):
+    """The keys of [search] that this method reads."""
+
+    population: int
+    sigma0: float
+    gradients: bool
+    screen: int | None
+    latent_solves: int | None
+    offspring: bool
 
 
 def refiner_for(problem: Problem, *, gradients: bool) -> Refiner | None:
@@ -37,18 +45,21 @@ def refiner_for(problem: Problem, *, gradients: bool) -> Refiner | None:
     own = problem.refiner()
     if gradients:
         return own or PixelRefiner()
-    return own if own and own.chart else None
+    return own if own and own.cma_space else None
 
 
 class Plus:
+    """One run of `notes-plus`, which knows the physics only through the problem's `Refiner`."""
+
     def __init__(
-        self, evaluator: Evaluator, problem: Problem, settings: "SearchSettings", random: np.random.Generator
+        self, evaluator: Evaluator, problem: Problem, settings: PlusSettings, random: np.random.Generator
     ) -> None:
         self._evaluator, self._decoder = evaluator, evaluator.decoder
         self._problem, self._settings, self._seed = problem, settings, int(random.integers(2**63))
         self._refiner = refiner_for(problem, gradients=settings.gradients)
 
     def search(self) -> str:
+        """Spend the budget, and give the reason for stopping."""
         evaluator = self._evaluator
         if "starts" not in evaluator.state:
             self._mark(0, self._screened(), [])
@@ -87,9 +98,9 @@ class Plus:
         elif self._settings.gradients:
             found = refiner.descend(evaluator, start, rival)
         else:
-            assert refiner.chart
+            assert refiner.cma_space
             found = self._evolve(
-                refiner.chart, _CHART_POPULATION, start, for_descent, evaluator.budget, rival
+                refiner.cma_space, _CMA_SPACE_POPULATION, start, for_descent, evaluator.budget, rival
             )
         kept: list[Found] = []
         for one in sorted(
@@ -123,12 +134,12 @@ class Plus:
         return refiner.start(grid_of(self._decoder, self._problem.shape).logits(latent[None])[0])
 
     def _evolve_latent(self, start: Floats, random: np.random.Generator, solves: int, rival: float) -> Found:
-        chart = Chart("latent", self._settings.sigma0)
-        return self._evolve(chart, self._settings.population, start, random, solves, rival)
+        cma_space = CmaSpace("latent", self._settings.sigma0)
+        return self._evolve(cma_space, self._settings.population, start, random, solves, rival)
 
     def _evolve(
         self,
-        chart: Chart,
+        cma_space: CmaSpace,
         population: int,
         start: Floats,
         random: np.random.Generator,
@@ -138,19 +149,19 @@ class Plus:
         """CMA-ES, until it has used `solves`, settles or cannot catch `rival`."""
         evaluator = self._evaluator
         end = evaluator.remaining - solves
-        _, (loss,) = evaluator.losses(start[None], chart.space)
+        _, (loss,) = evaluator.losses(start[None], cma_space.space)
         best = Found(start, float(np.fmin(loss, np.inf)))
         # Of the samples alone, which at first are all worse than a good start.
-        trail = Trail.of(max(_TRAIL_GENERATIONS, start.size // 2))
+        window = LossWindow.of(max(_WINDOW_GENERATIONS, start.size // 2))
 
         def enough(vectors: Vectors, losses: Floats) -> bool:
-            nonlocal best, trail
+            nonlocal best, window
             least = float(np.fmin.reduce(losses, initial=np.inf))
             if least < best.loss:
                 best = Found(vectors[np.nanargmin(losses)].astype(np.float64), least)
-            trail = trail.after(least)
-            return evaluator.remaining <= end or trail.is_hopeless(rival) or trail.has_settled(_TOLERANCE)
+            window = window.after(least)
+            return evaluator.remaining <= end or window.is_hopeless(rival) or window.has_settled(_TOLERANCE)
 
         if evaluator.remaining:
-            minimise(evaluator, chart.space, start, chart.sigma0, population, random, enough=enough)
+            minimise(evaluator, cma_space.space, start, cma_space.sigma0, population, random, enough=enough)
         return best

@@ -11,7 +11,7 @@ from notes_hpc.decoders.settings import TrainingSettings
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
 from notes_hpc.problems.elasticity.paper_dataset import PaperBeamRecipe
-from notes_hpc.problems.metagrating.paper_dataset import PaperGratingRecipe
+from notes_hpc.problems.metagrating.data.paper_recipe import PaperGratingRecipe
 
 FOLDER = ROOT / "jobs" / "paper"
 TINY_GRATINGS = {"designs_per_batch": 4, "min_efficiency": 0.5, "search_orders": 5, "orders": 6}

@@ -8,7 +8,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.optimality import OptimalityState
 from notes_hpc.problems.optimisers import Found, Options, Solves, Space, loss_in
-from notes_hpc.problems.refining import Trail
+from notes_hpc.problems.refining import LossWindow
 
 if TYPE_CHECKING:
     from notes_hpc.problems.elasticity.problem import Elasticity
@@ -43,7 +43,7 @@ def descend(problem: "Elasticity", solves: Solves, options: Options, random: np.
 
     noise = gaussian_filter(random.standard_normal(problem.shape), _START_BLUR_SIDES * min(problem.shape))
     spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
-    end = converge(problem, solves, spread * noise, Trail.of(_PATIENCE_STEPS), _LEAST_GAIN)
+    end = converge(problem, solves, spread * noise, LossWindow.of(_PATIENCE_STEPS), _LEAST_GAIN)
     solves.losses(end.vector[problem.structure.designed][None], "fractions")
 
 
@@ -51,22 +51,22 @@ def converge(
     problem: "Elasticity",
     solves: Solves,
     logits: Floats,
-    trail: Trail,
+    window: LossWindow,
     tolerance: float,
     rival: float = math.inf,
 ) -> Found:
     """The (height, width) fractions where a descent from `logits` ends, and its least compliance."""
     free = problem.structure.designed
-    if "trail" in solves.state:
+    if "window" in solves.state:
         state = OptimalityState(*(solves.state[name] for name in OptimalityState._fields))
-        trail = Trail(solves.state["trail"])
+        window = LossWindow(solves.state["window"])
     else:
         state = OptimalityState.start(logits[free], problem.volume)
     loss = loss_in("fractions", solves)
     while True:
         compliance, by_fractions = loss(state.fractions)
-        trail = trail.after(compliance)
-        if math.isnan(compliance) or trail.has_settled(tolerance) or trail.is_hopeless(rival):
-            return Found(_with_passive(problem, state.fractions), trail.least)
+        window = window.after(compliance)
+        if math.isnan(compliance) or window.has_settled(tolerance) or window.is_hopeless(rival):
+            return Found(_with_passive(problem, state.fractions), window.least)
         state = state.step(by_fractions, problem.volume)
-        solves.mark(solves.state | state._asdict() | {"trail": trail.losses})
+        solves.mark(solves.state | state._asdict() | {"window": window.losses})

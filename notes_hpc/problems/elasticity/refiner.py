@@ -9,13 +9,13 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.optimisers import converge
 from notes_hpc.problems.elasticity.starts import perturbed_logits, softened_logits
 from notes_hpc.problems.optimisers import Found, Solves
-from notes_hpc.problems.refining import Refiner, Trail
+from notes_hpc.problems.refining import LossWindow, Refiner
 
 if TYPE_CHECKING:
     from notes_hpc.problems.elasticity.problem import Elasticity
 
 _START_BLUR_SIDES = 0.012
-_TRAIL_STEPS, _TOLERANCE = 4, 6e-5
+_WINDOW_STEPS, _TOLERANCE = 4, 6e-5
 _SAME_SHARE = 0.01  # of the material
 # The logarithms of ratios over which a layout of members stops being a good one.
 _FAR_VOLUME, _FAR_FILTER_LENGTH = 0.5, 2.0
@@ -51,4 +51,4 @@ class StructureRefiner(Refiner):
         return bool(abs(one - other).sum() / 2 < _SAME_SHARE * one.sum())
 
     def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
-        return converge(self._problem, solves, start, Trail.of(_TRAIL_STEPS), _TOLERANCE, rival)
+        return converge(self._problem, solves, start, LossWindow.of(_WINDOW_STEPS), _TOLERANCE, rival)

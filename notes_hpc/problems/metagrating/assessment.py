@@ -1,7 +1,6 @@
 """The table columns of a run's final grating: checks of its objective, its corners and its features."""
 
 import math
-from typing import TYPE_CHECKING
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import RunError
@@ -9,17 +8,15 @@ from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.metagrating.geometry import narrowest_cells
 from notes_hpc.problems.metagrating.objective import Corner, Objective
 from notes_hpc.problems.metagrating.patterns import of_cells
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.optics.convergence import TOLERANCE, Converged
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.metagrating.problem import Metagrating
 
 AGREEMENT_TOLERANCE = 1e-6
 _MOST_ORDERS_FOR_MEENT = 400  # where a solve by meent takes seconds
 _REFERENCE_ORDERS = 100
 
 
-def columns(problem: "Metagrating", design: Floats, score: float) -> Metrics:
+def columns(problem: GratingPhysics, design: Floats, score: float) -> Metrics:
     """Check and measure a binary design whose objective is `score`."""
 
     def settled(objective: Objective) -> Converged:
@@ -74,7 +71,7 @@ def _verification(
     return found | {"verified": not disputed}
 
 
-def _features(problem: "Metagrating", design: Floats) -> Metrics:
+def _features(problem: GratingPhysics, design: Floats) -> Metrics:
     ridge_nm, gap_nm = map(problem.width_nm, narrowest_cells(design))
     features: Metrics = {
         "min_ridge_nm": ridge_nm,

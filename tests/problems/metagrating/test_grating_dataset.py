@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from notes_hpc import InputError, Metagrating
-from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, narrowest_cells
+from notes_hpc.problems.metagrating.search import ridges
 
 PROBLEM = Metagrating(wavelength_nm=950, angle_deg=55, material=3.6, cells=100, orders=12)
 BY_WIDTHS = PROBLEM.space("widths").with_gradient

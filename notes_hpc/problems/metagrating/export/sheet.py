@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.exports import Exported, Sheet
 from notes_hpc.problems.metagrating.export.mask import Mask, MaskOptions
 from notes_hpc.problems.metagrating.export.snapping import snap
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.metagrating.problem import Metagrating
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 
 _FIELDS = {"TM": "E across the ridges, along x", "TE": "E along the ridges, along y"}
 
 
 def export_grating(
-    grating: "Metagrating", design: Floats, formats: Collection[str], options: MaskOptions
+    grating: GratingPhysics, design: Floats, formats: Collection[str], options: MaskOptions
 ) -> Exported:
     """Snap a design to the mask's grid, solve it again as drawn, and describe both."""
     grid_nm = options.grid_nm
@@ -52,12 +49,12 @@ def export_grating(
     return Exported({"gds": mask.as_gds()}, columns, sheet)
 
 
-def _over_corners(grating: "Metagrating") -> str:
+def _over_corners(grating: GratingPhysics) -> str:
     combined = "least" if grating.objective.takes_worst else "mean"
     return f", the {combined} over {grating.corners} corners" if grating.corners > 1 else ""
 
 
-def _optics(grating: "Metagrating") -> Sheet:
+def _optics(grating: GratingPhysics) -> Sheet:
     stack, angle_deg = grating.stack, grating.exit_angle_deg
     index = f"{stack.index.real:.10g}" + (f" + {stack.index.imag:.6g}i" if stack.index.imag else "")
     return {

@@ -1,20 +1,17 @@
 """Gratings as vectors with gradients: the fills of their cells, or the widths of their ridges and gaps."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.metagrating import patterns
 from notes_hpc.problems.metagrating.geometry import design_of
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.optimisers import Space
 
-if TYPE_CHECKING:
-    from notes_hpc.problems.metagrating.problem import Metagrating
 
-
-def spaces(problem: "Metagrating") -> dict[str, Space]:
+def spaces(problem: GratingPhysics) -> dict[str, Space]:
     """Their designs go through `project`, and so keep the limits on ridges and gaps."""
 
     def of_fills(fills: Floats) -> Floats:

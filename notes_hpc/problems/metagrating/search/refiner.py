@@ -2,26 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import design_of, runs
-from notes_hpc.problems.metagrating.optimisers import polish_and_score
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.metagrating.resolution import stretch_of
+from notes_hpc.problems.metagrating.search import ridges
+from notes_hpc.problems.metagrating.search.starts import blazed_widths, can_blaze, random_widths
+from notes_hpc.problems.metagrating.search.topopt import polish_and_score
 from notes_hpc.problems.metagrating.specification import USUAL_STACK
-from notes_hpc.problems.metagrating.starts import blazed_widths, can_blaze, random_widths
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Solves, lbfgs, loss_in
-from notes_hpc.problems.refining import Chart, Refiner, Trail
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.metagrating.problem import Metagrating
+from notes_hpc.problems.refining import CmaSpace, LossWindow, Refiner
 
 _FIRST_STEP_PERIODS, _SIGMA0_PERIODS = 0.007, 0.004  # of a short period
 _RANDOM_SHARE, _BLAZED_DRAWS = 0.75, 8  # in a long period fewer starts are random
-_MAX_STEPS, _TRAIL_STEPS, _TOLERANCE = 60, 6, 2e-5
+_MAX_STEPS, _WINDOW_STEPS, _TOLERANCE = 60, 6, 2e-5
 _SOLVES_TO_ROUND = 6 * GRADIENT_SOLVES
 _SAME_PERIODS = 0.05
 _SHAKE = 0.1
@@ -32,12 +29,12 @@ _FAR_WAVELENGTH, _FAR_SINE, _FAR_OPTICAL_THICKNESS = 0.2, 0.25, 0.15
 
 
 class GratingRefiner(Refiner):
-    def __init__(self, problem: "Metagrating") -> None:
+    def __init__(self, problem: GratingPhysics) -> None:
         self._problem, self._stack = problem, problem.stack
         self._most_ridges = ridges.most_ridges(problem.cells, problem.min_cells)
         self._least_widths = np.divide(problem.min_cells, problem.cells)
         self._stretch = stretch_of(problem.stack)
-        self.chart = Chart("widths", _SIGMA0_PERIODS / self._stretch)
+        self.cma_space = CmaSpace("widths", _SIGMA0_PERIODS / self._stretch)
 
     def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:
         if not {"wavelength_nm", "angle_deg"} <= conditions.keys():
@@ -103,17 +100,17 @@ class GratingRefiner(Refiner):
         return bool((abs(rolls - other).sum(axis=1) < _SAME_PERIODS / self._stretch).any())
 
     def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
-        problem, trail = self._problem, Trail.of(_TRAIL_STEPS)
+        problem, window = self._problem, LossWindow.of(_WINDOW_STEPS)
         bounded = ridges.Shares(len(start), self._least_widths)
         by_widths = loss_in("widths", solves)
 
         def loss(shares: Floats) -> tuple[float, Floats]:
-            nonlocal trail
-            must_round = solves.remaining < _SOLVES_TO_ROUND and math.isfinite(trail.least)
-            if must_round or trail.is_hopeless(rival):
+            nonlocal window
+            must_round = solves.remaining < _SOLVES_TO_ROUND and math.isfinite(window.least)
+            if must_round or window.is_hopeless(rival):
                 return math.nan, shares
             value, gradient = by_widths(bounded.widths(shares))
-            trail = trail.after(value)
+            window = window.after(value)
             return value, bounded.gradient(shares, gradient)
 
         shares = bounded.of(start, _FIRST_STEP_PERIODS / math.sqrt(self._stretch))
@@ -127,9 +124,9 @@ class GratingRefiner(Refiner):
         ).vector
         widths = bounded.widths(shares)
         overstated = 0.0
-        if trail.least < solves.least_loss:  # else rounding to cells, which only loses, would be in vain
+        if window.least < solves.least_loss:  # else rounding to cells, which only loses, would be in vain
             overstated = polish_and_score(problem, solves, self._rounded(widths))
-        return Found(widths, trail.least + overstated)
+        return Found(widths, window.least + overstated)
 
     def _rounded(self, widths: Floats) -> Floats:
         """At the shift along the period that moves the edges least against one another."""

@@ -1,19 +1,16 @@
 """Gradient methods on a grating: on its ridge widths, or on grey cells that are driven to 0 or 1."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.metagrating import ridges
 from notes_hpc.problems.metagrating.geometry import blurred, design_of
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.metagrating.resolution import stretch_of
-from notes_hpc.problems.metagrating.starts import random_widths
+from notes_hpc.problems.metagrating.search import ridges
+from notes_hpc.problems.metagrating.search.starts import random_widths
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Loss, Options, Solves, lbfgs, loss_in
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.metagrating.problem import Metagrating
 
 _WIDTH_STEPS, _POLISH_STEPS = 50, 10
 
@@ -32,7 +29,7 @@ def _efficiency(loss: Loss) -> ridges.Solve:
     return efficiency
 
 
-def polish_and_score(problem: "Metagrating", solves: Solves, design: Floats) -> float:
+def polish_and_score(problem: GratingPhysics, solves: Solves, design: Floats) -> float:
     """Flip edge cells while that gains, and score the design.
 
     Gives the efficiency that the search's truncation overstated: 0 unless the design was confirmed.
@@ -46,7 +43,7 @@ def polish_and_score(problem: "Metagrating", solves: Solves, design: Floats) -> 
 
 
 def descend_widths(
-    problem: "Metagrating", solves: Solves, options: Options, random: np.random.Generator
+    problem: GratingPhysics, solves: Solves, options: Options, random: np.random.Generator
 ) -> None:
     """L-BFGS on the widths of a random number of ridges, then on whole cells beside their edges."""
     cells, min_cells = problem.cells, problem.min_cells
@@ -60,7 +57,7 @@ def descend_widths(
 
 
 def descend_cells(
-    problem: "Metagrating", solves: Solves, options: Options, random: np.random.Generator
+    problem: GratingPhysics, solves: Solves, options: Options, random: np.random.Generator
 ) -> None:
     """Adjoint topology optimisation: densities under a blur, and a projection that steepens in stages."""
     cells, by_fills = problem.cells, loss_in("fills", solves)

@@ -16,9 +16,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
-from notes_hpc.problems.metagrating.coverage import USUAL_DATA
+from notes_hpc.problems.metagrating.data.coverage import USUAL_DATA
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, runs
-from notes_hpc.problems.metagrating.problem import Metagrating
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.metagrating.specification import USUAL_STACK
 
 type Range[Bound] = tuple[Bound, Bound]
@@ -96,7 +96,7 @@ class GratingRecipe(DatasetRecipe):
         return np.array([aligned(design) for design in designs])
 
     def generate(self, batch: int) -> Samples:
-        from notes_hpc.problems.metagrating.ridges import mutant
+        from notes_hpc.problems.metagrating.search.ridges import mutant
 
         random = np.random.default_rng([self.seed, batch])
         kept: list[Floats] = []
@@ -120,12 +120,12 @@ class GratingRecipe(DatasetRecipe):
         # A walk's designs descend from one another, so they are one family.
         return Samples(designs.astype(np.float32), efficiencies, np.zeros(len(rows), np.int64), named)
 
-    def _problem(self, condition: Floats, orders: int) -> Metagrating:
+    def _problem(self, condition: Floats, orders: int) -> GratingPhysics:
         wavelength_nm, angle_deg, index = condition.tolist()
         stack = {name: getattr(self, name) for name in USUAL_STACK}
         if self.polarisation == "both":
             stack |= {"polarisation": "TM", "polarisations": ("TM", "TE"), "optimise_for": "mean"}
-        return Metagrating(
+        return GratingPhysics(
             wavelength_nm=wavelength_nm,
             angle_deg=angle_deg,
             material=(index, self.extinction),
@@ -154,10 +154,11 @@ class GratingRecipe(DatasetRecipe):
     def _random_widths(self, random: np.random.Generator) -> Floats:
         return random.dirichlet(np.full(2 * random.integers(*self.ridges, endpoint=True), 1.5))
 
-    def _optimised(self, problem: Metagrating, widths: Floats) -> Floats:
-        from notes_hpc.problems.metagrating import ridges
+    def _optimised(self, problem: GratingPhysics, widths: Floats) -> Floats:
+        from notes_hpc.problems.metagrating.search import ridges
+        from notes_hpc.problems.metagrating.search.spaces import spaces
 
-        solve_widths, solve_cells = (problem.space(name).with_gradient for name in ("widths", "fills"))
+        solve_widths, solve_cells = (spaces(problem)[name].with_gradient for name in ("widths", "fills"))
         widths, _ = ridges.optimise_widths(
             solve_widths,
             widths,

@@ -1,6 +1,6 @@
 """The NOTES paper's kind of training gratings: like MetaNet's, adjoint optima above a fixed efficiency."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from notes_hpc.arrays import Floats, NamedArrays, Singles
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import DatasetRecipe, Samples
 from notes_hpc.problems.metagrating.geometry import aligned
-from notes_hpc.problems.metagrating.problem import Metagrating
+from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.optimisers import Options
 from notes_hpc.problems.paper_training import PAPER_SCHEDULE
 
@@ -63,12 +63,14 @@ class PaperGratingRecipe(DatasetRecipe):
         return np.array([aligned(design) for design in designs])
 
     def generate(self, batch: int) -> Samples:
+        from notes_hpc.problems.metagrating.search.topopt import descend_cells
+
         random = np.random.default_rng([self.seed, batch])
         designs, facts = [], []
         for _ in range(_MAX_STARTS_PER_DESIGN * self.designs_per_batch):
             condition = random.uniform(*self.wavelength_nm), random.uniform(*self.angle_deg)
             solves = _UncountedSolves(self._problem(*condition, self.search_orders))
-            solves.problem.optimisers()["adjoint"](solves, Options(uniform_start=False, population=1), random)
+            descend_cells(solves.problem, solves, Options(uniform_start=False, population=1), random)
             efficiency = self._problem(*condition, self.orders).evaluate(solves.last_designs)[0]
             if efficiency > self.min_efficiency:
                 designs.append(aligned(solves.last_designs[0]))
@@ -83,8 +85,8 @@ class PaperGratingRecipe(DatasetRecipe):
             {"wavelength_nm": wavelengths_nm, "angle_deg": angles_deg},
         )
 
-    def _problem(self, wavelength_nm: float, angle_deg: float, orders: int) -> Metagrating:
-        return Metagrating(
+    def _problem(self, wavelength_nm: float, angle_deg: float, orders: int) -> GratingPhysics:
+        return GratingPhysics(
             wavelength_nm=wavelength_nm,
             angle_deg=angle_deg,
             material=self.index,
@@ -99,21 +101,20 @@ class _UncountedSolves:
     budget = remaining = 10**6
     least_loss = np.inf  # no earlier start to beat
 
-    def __init__(self, problem: Metagrating) -> None:
-        self.problem = problem
+    def __init__(self, problem: GratingPhysics) -> None:
+        from notes_hpc.problems.metagrating.search.spaces import spaces
+
+        self.problem, self._spaces = problem, spaces(problem)
         self.state: NamedArrays = {}
         self.last_designs = np.empty((0, problem.cells))
 
     def losses(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        self.last_designs = self.problem.space(space).designs(vectors)
+        self.last_designs = self._spaces[space].designs(vectors)
         return vectors, -self.problem.evaluate(self.last_designs)
 
     def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        efficiencies, gradients = zip(*map(self.problem.space(space).with_gradient, vectors), strict=True)
+        efficiencies, gradients = zip(*map(self._spaces[space].with_gradient, vectors), strict=True)
         return -np.array(efficiencies), -np.array(gradients)
 
     def mark(self, state: NamedArrays) -> None:
         self.state = state
-
-
-RECIPES: Mapping[str, Callable[..., DatasetRecipe]] = {"paper": PaperGratingRecipe}

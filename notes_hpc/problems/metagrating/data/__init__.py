@@ -1,0 +1,1 @@
+"""Training designs for gratings, and the conditions that a trained decoder covers."""
