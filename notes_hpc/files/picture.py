@@ -2,7 +2,6 @@
 
 import io
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -10,14 +9,12 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.files.limits import MAX_FILE_MIB, check_file_size, check_values
 
-type Shade = Literal["black", "white"]
-
 _MAX_PIXELS = 2**24
 _SOLID_TAG = "solid"
 
 
-def read_picture(path: Path, solid: Shade | None) -> Floats:
-    """Fills in [0, 1], with row 0 at the top. Our own pictures record which shade is solid."""
+def read_picture(path: Path, solid: str | None) -> Floats:
+    """Read fills in [0, 1], with row 0 at the top. Our own pictures record which shade is solid."""
     from PIL.PngImagePlugin import PngImageFile
 
     check_file_size(path, MAX_FILE_MIB)
@@ -40,7 +37,7 @@ def read_picture(path: Path, solid: Shade | None) -> Floats:
 
 
 def as_picture(design: Floats) -> bytes:
-    """Black is solid, and greys have 16 bits. A row of cells is repeated, so that it can be seen."""
+    """Return a design as a PNG, with black for solid and 16-bit greys. A row is repeated to be visible."""
     from PIL import Image, PngImagePlugin
 
     fills = np.tile(design, (min(64, len(design) // 2), 1)) if design.ndim == 1 else design

@@ -5,19 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
-from notes_hpc.files.layout import Layout
 from notes_hpc.files.limits import MAX_TEXT_MIB, check_values
+from notes_hpc.files.options import ReadOptions
 from notes_hpc.files.text import NUMBER, count_values, find_delimiter, read_lines, split_cells, to_number
 from notes_hpc.files.variables import Variables
-
-type DecimalMark = Literal["point", "comma"]
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
@@ -26,32 +24,24 @@ _MISSING = r"[+-]?(nan|inf(inity)?)|#?n/?[av]|#[\w/]+[!?]"
 _VALUE = re.compile(f"{NUMBER.pattern}|true|false|{_MISSING}", re.IGNORECASE)
 _COMMENT = re.compile(rf"\s*(?!({_MISSING})(\W|$))[#%]", re.IGNORECASE)
 _NUMBERED = re.compile(r"(\D*)(\d{1,9}(?:\.\d+)?)\W*")
+_SHORT_HEADERS = (["", "0"], ["", "0", "1"])  # of pandas, over its index and one or two columns
 _TRUTH = {"true": "1", "false": "0"}
 
+type _Rows = dict[int, list[str]]  # cells, by line number
 
-def read_sheet(path: Path, expected: int, layout: Layout | None, decimal: DecimalMark | None) -> Variables:
+
+def read_sheet(path: Path, expected: int, options: ReadOptions) -> Variables:
     """Read one unnamed array or, under a header, one for each name. Names such as c0 and c1 share one.
 
     `expected` is the job's number of cells along the first axis of a design.
     """
     lines = read_lines(path, MAX_TEXT_MIB)
     kept = {n: line for n, line in enumerate(lines, 1) if line.strip(' \t,;"') and not _COMMENT.match(line)}
-    delimiter = _delimiter(list(kept.values()), decimal)
+    delimiter = _delimiter(list(kept.values()), options.decimal)
     rows = {n: cells for n, line in kept.items() if any(cells := split_cells(line, delimiter))}
-    start = next((n for n, cells in rows.items() if count_values(cells, _VALUE)), None)
-    if start is None:
-        raise InputError("it has no rows of numbers")
-    body = {n: cells for n, cells in rows.items() if n >= start}
-    above = [cells for n, cells in rows.items() if n < start][-2:]  # units may follow the header
-    width, padded_width = max(map(_filled_width, body.values())), max(map(len, body.values()))
-    header = next((cells for cells in above if width <= _filled_width(cells) <= padded_width), [])
-    first = body[start][: _filled_width(body[start])]
-    if len(body) > 1 and (_is_index(first) or (not first[0] and _is_index(first[1:], shortest=1))):
-        header = body.pop(start)  # pandas numbers the columns that have no name
-    width = max(width, _filled_width(header))
+    header, body = _split_header(rows)
+    width = len(header)
     check_values(width * len(body))
-
-    header = [*header, *[""] * width][:width]
     grid = np.array([[*cells, *[""] * width][:width] for cells in body.values()], dtype=object)
     filled = [any(map(_VALUE.fullmatch, cells)) for cells in grid.T]
     has_index = width > 1 and not header[0] and (any(header) or _is_index(grid[:, 0]))
@@ -69,9 +59,10 @@ def read_sheet(path: Path, expected: int, layout: Layout | None, decimal: Decima
 
     # Empty lines and margins are only ignored where the job's number of cells shows that none is missing.
     widest = max(map(len, places.values()), default=0)
-    cells_run_down = (
-        widest == 1 or layout == "columns" or (len(body) == expected != padded_width and not layout)
+    layout = options.layout or (
+        "columns" if len(body) == expected != max(map(len, body.values())) else "rows"
     )
+    cells_run_down = widest == 1 or layout == "columns"
     if expected != len(body) and (cells_run_down or expected != widest):
         _check_no_empty_line(list(body), lines)
     if not (any(header) or widest == expected or cells_run_down):
@@ -83,7 +74,27 @@ def read_sheet(path: Path, expected: int, layout: Layout | None, decimal: Decima
     return Variables(arrays, [])
 
 
-def _delimiter(lines: list[str], decimal: DecimalMark | None) -> str:
+def _split_header(rows: _Rows) -> tuple[list[str], _Rows]:
+    """Return a label for each column, which may be empty, and the rows of values."""
+    start = next((n for n, cells in rows.items() if count_values(cells, _VALUE)), None)
+    if start is None:
+        raise InputError("it has no rows of numbers")
+    body = {n: cells for n, cells in rows.items() if n >= start}
+    above = [cells for n, cells in rows.items() if n < start][-2:]  # units may follow the header
+    first = _trimmed(body[start])
+    if len(body) > 1 and (first in _SHORT_HEADERS or _is_index(first if first[0] else first[1:])):
+        above = [body.pop(start)]  # pandas numbers the columns that have no name
+    width, padded_width = (max(len(cut(cells)) for cells in body.values()) for cut in (_trimmed, list))
+    for labels in map(_trimmed, above):
+        is_short = len(labels) == width - 1 > 1 and all(map(_NUMBERED.fullmatch, labels))
+        if is_short and _is_index([row[0] for row in body.values()]):
+            return ["", *labels], body  # R and aligned text leave out the label over an index
+        if width <= len(labels) <= padded_width:
+            return labels, body
+    return [""] * width, body
+
+
+def _delimiter(lines: list[str], decimal: str | None) -> str:
     """Find the delimiter. A comma is not one if the file is a single column of cells such as 0,25."""
     delimiter = find_delimiter(lines, _VALUE)
     if delimiter != "," or decimal:
@@ -104,15 +115,13 @@ def _delimiter(lines: list[str], decimal: DecimalMark | None) -> str:
     )
 
 
-def _filled_width(cells: list[str]) -> int:
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: next(place for place in range(len(cells), 0, -1) if cells[place - 1])]
 
 
-def _is_index(cells: Any, shortest: int = 3) -> bool:
+def _is_index(cells: Any) -> bool:
     """Whether the cells are the numbers that count them, from 0 or 1, and so too varied to be a design."""
-    count = len(cells)
-    starts = (0, 1) if count > 2 else (0,)
-    return count >= shortest and any(set(cells) == set(map(str, range(n, n + count))) for n in starts)
+    return len(cells) > 2 and any(set(cells) == set(map(str, range(n, n + len(cells)))) for n in (0, 1))
 
 
 def _numbered_order(labels: Iterable[str]) -> Any:

@@ -2,38 +2,27 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from notes_hpc.errors import InputError
-from notes_hpc.files.designs import Void
-from notes_hpc.files.layout import Layout
-from notes_hpc.files.picture import Shade
-from notes_hpc.files.sheet import DecimalMark
+from notes_hpc.files.options import ReadOptions
 from notes_hpc.settings import Settings, unknown
 
 type Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
 ]
 
-READ_OPTIONS = ("variable", "layout", "solid", "void", "decimal")  # those of `read_designs`
-_FOR_FILES = (*READ_OPTIONS, "trust_labels")
+_FOR_FILES = (*ReadOptions.model_fields, "trust_labels")
 
 
-class ImportSettings(Settings):
-    neutral_values: ClassVar[Mapping[str, object]] = {"void": None, "decimal": None}
-
+class ImportSettings(ReadOptions):
     files: Names = ()
     stores: Names = ()
     min_objective: float | None = None
     max_objective: float | None = None
     trust_labels: bool = False
-    variable: str | None = None
-    layout: Layout | None = None
-    solid: Shade | None = None
-    void: Void | None = None
-    decimal: DecimalMark | None = None
 
     @model_validator(mode="after")
     def _check_sources(self) -> Self:

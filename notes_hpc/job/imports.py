@@ -11,8 +11,9 @@ import numpy as np
 
 from notes_hpc.errors import InputError
 from notes_hpc.files.designs import DesignFile, design_files, read_designs
+from notes_hpc.files.options import ReadOptions
 from notes_hpc.job import earlier_runs
-from notes_hpc.job.dataset_table import READ_OPTIONS, ImportSettings
+from notes_hpc.job.dataset_table import ImportSettings
 from notes_hpc.job.file import Job
 from notes_hpc.job.model import Series
 from notes_hpc.problems.base import Problem
@@ -41,7 +42,9 @@ def find_designs(
     """`open_settings` are those of the problem that a file may give for each design."""
     files, digests = [], []
     for path in (path for entry in settings.files for path in _files_in(job, entry)):
-        found = read_designs(path, problem.shape, **settings.model_dump(include=set(READ_OPTIONS)))
+        found = read_designs(
+            path, problem.shape, **settings.model_dump(include=set(ReadOptions.model_fields))
+        )
         files.append(_file_samples(found, path, settings, problem, open_settings))
         digests.append(digest(read_file(path, "design file")))
     for name in {name for samples in files for name in samples.conditions}:

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import RunError
-from notes_hpc.files.designs import Void, design_files, read_designs
-from notes_hpc.files.layout import Layout, dimensions
-from notes_hpc.files.picture import Shade
-from notes_hpc.files.sheet import DecimalMark
+from notes_hpc.files.designs import design_files, read_designs
+from notes_hpc.files.layout import dimensions
 from notes_hpc.job.file import Job, JobSource, load_job
 from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.threads import one_thread
@@ -32,11 +30,7 @@ def evaluate(
     *files: str | Path,
     overrides: dict[str, Any] | None = None,
     metrics: bool = False,
-    variable: str | None = None,
-    layout: Layout | None = None,
-    solid: Shade | None = None,
-    void: Void | None = None,
-    decimal: DecimalMark | None = None,
+    **read_options: Any,
 ) -> "pd.DataFrame":
     """Score each design at each of the job's conditions, and give a row for each.
 
@@ -55,14 +49,7 @@ def evaluate(
         for labels, (_, problem) in zip(tables, conditions, strict=True):
             if (key := (file, problem.shape, problem.any_grid)) not in read:
                 read[key] = read_designs(
-                    file,
-                    problem.shape,
-                    variable,
-                    layout=layout,
-                    solid=solid,
-                    void=void,
-                    decimal=decimal,
-                    any_size=problem.any_grid,
+                    file, problem.shape, any_size=problem.any_grid, **read_options
                 ).designs
             with files_located_by(loaded.locate), within(str(file)):
                 device = problem.for_device_of(made) if made else problem

@@ -93,6 +93,7 @@ NAMES = [f"c{cell}" for cell in range(CELLS)]
         (pd.DataFrame(ROWS[:2]).to_csv(), ROWS[:2]),
         (pd.DataFrame(ROWS).to_csv(index=False), ROWS),
         (pd.Series(ROWS[0]).to_csv(), ROWS[:1]),
+        (pd.DataFrame(ROWS).to_string(), ROWS),
         (pd.DataFrame({"x_nm": 5.0 * np.arange(CELLS), "fill": ROWS[0]}).to_csv(index=False), ROWS[:1]),
         (pd.DataFrame(ROWS, columns=NAMES).assign(name="a", efficiency=0.9).to_csv(), ROWS),
         (pd.DataFrame(ROWS, columns=NAMES).assign(efficiency=0.9, note="").to_csv(index=False), ROWS),
