@@ -35,6 +35,7 @@ def evaluate(
     """Score each design at each of the job's conditions, and give a row for each.
 
     A design is solved on its own cells, and never resampled. One that `export` wrote keeps its dimensions.
+    The other keywords say how to read the files, as in `read_designs`.
     """
     import pandas as pd
 
