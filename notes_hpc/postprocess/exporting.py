@@ -72,7 +72,8 @@ def export(
     best_among = None if runs else to_jsonable_python(only or {}, fallback=str)
 
     # Every run's files are made before the first is written, so that a refusal leaves no partial set.
-    rows, contents, replaced, superseded = [], {}, [], []
+    rows, replaced, superseded = [], [], []
+    contents: dict[str, bytes] = {}
     for condition, run in chosen:
         row, problem = run["row"], condition.physics
         rivals = {other["row"]["run"] for arm in condition.arms for other in arm.runs} - {row["run"]}

@@ -5,7 +5,7 @@ Lengths are in elements, from the domain's bottom left corner, with y upwards.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import contourpy
 import numpy as np
@@ -97,8 +97,8 @@ class Outliner:
         return most if excess(most) >= 0 else float(optimize.brentq(excess, 0, most, xtol=1e-5))
 
     def _denser_than(self, threshold: float) -> BaseGeometry:
-        points, offsets = self._contours.filled(threshold - 1e-6, 2)
-        rings = (np.split(some, starts[1:-1]) for some, starts in zip(points, offsets, strict=True))  # type: ignore[arg-type]
+        filled: Any = self._contours.filled(threshold - 1e-6, 2)
+        rings = (np.split(some, starts[1:-1]) for some, starts in zip(*filled, strict=True))
         return shapely.union_all([shapely.Polygon(outer, holes).buffer(0) for outer, *holes in rings])
 
     def _with_regions(self, shape: BaseGeometry) -> BaseGeometry:
