@@ -10,9 +10,10 @@ from notes_hpc import open_results
 
 ROOT = Path(__file__).parent.parent
 NOTES_HPC = [sys.executable, "-m", "notes_hpc"]
-# With these, MPI opens no network listener.
-LOCAL_MPI = {"UCX_TLS": "self,sm"}
 TIMES = ["seconds", "cpu_seconds"]
+# With these, MPICH opens no network listener.
+LOCAL_MPI = {"UCX_TLS": "self,sm", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # ranks may outnumber cores
+OPEN_MPI = Path(sys.executable).with_name("ompi_info").exists()
 
 STAND_IN = """
 [problem]
@@ -57,7 +58,13 @@ problem = [{ ranks = 1 }, { ranks = 2, petsc_options = "-pc_mg_levels 2" }]
 
 
 def mpiexec(ranks):
-    return [str(Path(sys.executable).with_name("mpiexec.gforker")), "-n", str(ranks)]
+    """The environment's own launcher, out of reach of any network."""
+    if not OPEN_MPI:
+        return [str(Path(sys.executable).with_name("mpiexec.gforker")), "-n", str(ranks)]
+    # Open MPI's launcher always listens, so it gets a network that has only loopback.
+    private = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+    return [*private, str(Path(sys.executable).with_name("mpiexec")), *options]
 
 
 def start(*arguments, launcher=(), variables=None):
@@ -85,6 +92,12 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
+
+
+def stand_in(folder, name, script):
+    """Write a shell script that takes a program's place once `folder` leads PATH."""
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
 
 
 def lines_of(path):

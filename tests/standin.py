@@ -80,6 +80,9 @@ class Match(Problem):
         return np.mean((design - self.level) ** 2)
 
     def _strike(self):
+        if self.fault == "slow":
+            time.sleep(0.2)
+            return
         if self._communicator and self._communicator.rank == 0:
             return
         if self.fault == "hang":

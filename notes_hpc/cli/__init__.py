@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from notes_hpc.cli import designs, installing, reading, running
+from notes_hpc.cli import designs, installing, queue, reading, running
 from notes_hpc.errors import InputError, Interrupted, RunError, StorageError
 from notes_hpc.runtime import stop
 
@@ -26,6 +26,8 @@ for command in (
     running.dataset,
     running.train,
     reading.status,
+    queue.logs,
+    queue.cancel,
     reading.table,
     reading.report,
     designs.export,
@@ -48,7 +50,9 @@ def main() -> None:
         app(prog_name="notes-hpc")
     except (InputError, RunError, StorageError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        status = 2 if isinstance(error, InputError) else 1
+        stop.report_status(status)
+        sys.exit(status)
     except Interrupted:
         print("stopped with its progress saved: run the same command to carry on", file=sys.stderr)
         sys.exit(stop.EXIT_STATUS)

@@ -11,12 +11,19 @@ if TYPE_CHECKING:
 
 
 def status(folder: Folder) -> None:
-    """Show what is done, running and failed, and the time left."""
+    """Show what is done, running and failed, the time left, and the state of each Slurm job."""
     from notes_hpc.results.status import read_status
     from notes_hpc.results.store import Store
     from notes_hpc.results.text import describe
+    from notes_hpc.runtime.slurm.status import describe_submissions, read_submissions
 
-    print(describe(read_status(Store.open(folder))))
+    store = Store.open(folder)
+    print(describe(read_status(store)))
+    submissions, trouble = read_submissions(store)
+    if submissions:
+        print(describe_submissions(submissions, trouble))
+    if any(submission.causes for submission in submissions):
+        raise typer.Exit(1)
 
 
 def table(folder: Folder, csv: Csv = False) -> None:

@@ -49,7 +49,7 @@ def run(
     from notes_hpc.runtime.api import carry_out
     from notes_hpc.runtime.forecast import forecast_runs
     from notes_hpc.runtime.launch import Launch
-    from notes_hpc.runtime.slurm.submit import read_task
+    from notes_hpc.runtime.slurm.queue import read_tasks
 
     def load() -> "Work":
         work = _load(job, out, overrides)
@@ -58,7 +58,7 @@ def run(
                 raise InputError(f"--share needs I/N with I from 0 to N - 1, not {share!r}")
             work.take_share(int(parts[1]), int(parts[2]))
         if tasks:
-            work.take_only(read_task(tasks, int(os.environ["SLURM_ARRAY_TASK_ID"])))
+            work.take_only(read_tasks(tasks)[int(os.environ["SLURM_ARRAY_TASK_ID"])])
         return work
 
     launch = Launch(

@@ -7,7 +7,7 @@ from notes_hpc.job.model import Dataset
 from notes_hpc.job.plan import Run, cases_of, recipes_of
 from notes_hpc.numerics.memory import gigabytes
 from notes_hpc.runtime.backlog import run_seconds
-from notes_hpc.runtime.resources import memory_bytes_per_rank
+from notes_hpc.runtime.resources import dataset_memory_bytes, memory_bytes_per_rank, training_memory_bytes
 from notes_hpc.runtime.work import Needs, Work
 
 _BYTES_PER_SOLVE = 250  # a latent of some 60 single-precision numbers, with its score and time
@@ -23,6 +23,8 @@ class Forecast:
     training_seconds: float
     round_seconds: float
     search_seconds: float
+    dataset_bytes: int  # the peak memory of one process, or zero if the stage is not needed
+    training_bytes: int
 
     def notices(self) -> list[str]:
         """What the job will spend without having asked for it in so many words."""
@@ -58,27 +60,33 @@ class Forecast:
         datasets, models, searches = self.needs
         solves = sum(run.case.search.solves for run in searches)
         rounds = f", {len(searches):,} searches for data ({solves:,} solves)" * bool(searches)
+        peaks = {"the dataset": self.dataset_bytes, "training": self.training_bytes}
+        earlier = "".join(f", {gigabytes(size)} for {stage}" for stage, size in peaks.items() if size)
         lines = {
             "store": work.store.root,
             "runs": counts,
             "to make first": f"{len(datasets)} datasets, {len(models)} decoders{rounds}",
             "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + f" ({hours})" * bool(models),
-            "memory": f"about {gigabytes(memory_bytes)} in each process",
+            "memory": f"about {gigabytes(memory_bytes)} in each process{earlier}",
             "disk": f"up to {disk_bytes / 1e6:,.1f} MB",
             "files": f"about {len(self.runs + searches) + self.batches + len(datasets) + len(models):,}",
         }
         return "\n".join([*self.notices(), *(f"{name + ':':<15}{value}" for name, value in lines.items())])
 
 
-def forecast_runs(work: Work, runs: list[Run]) -> Forecast:
+def forecast_runs(work: Work, runs: list[Run], *, has_gpu: bool = False) -> Forecast:
     """For `runs` and whatever they still need."""
-    return forecast(work, runs, work.needs(recipes_of(runs)))
+    return forecast(work, runs, work.needs(recipes_of(runs)), has_gpu=has_gpu)
 
 
-def forecast(work: Work, runs: list[Run], needs: Needs) -> Forecast:
+def forecast(work: Work, runs: list[Run], needs: Needs, *, has_gpu: bool = False) -> Forecast:
     costs = work.measured_costs()
     series = {one.key: one for dataset in sorted(needs.datasets, key=_batches) for one in dataset.series}
     missing = {one: len(work.missing_batches(one)) for one in series.values()}
+    shapes = (
+        (case.problem.shape for case in cases_of(runs or work.runs)) if needs.models or needs.datasets else ()
+    )
+    shape = max(shapes, key=math.prod, default=())
     return Forecast(
         runs,
         needs,
@@ -87,6 +95,8 @@ def forecast(work: Work, runs: list[Run], needs: Needs) -> Forecast:
         sum(model.training.forecast_seconds() for model in needs.models),
         sum(run_seconds(run.case, costs) for run in needs.searches),
         sum(run_seconds(run.case, costs) for run in runs),
+        max((dataset_memory_bytes(dataset, shape) for dataset in needs.datasets), default=0),
+        max((training_memory_bytes(model, shape, has_gpu=has_gpu) for model in needs.models), default=0),
     )
 
 

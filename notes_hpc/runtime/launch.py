@@ -1,6 +1,7 @@
 """Choosing an executor for the place we run in, and refusing what it cannot do."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,16 @@ def _launched_tasks() -> int:
     if not ("SLURM_PTY_PORT" in os.environ and os.isatty(0)):
         names.append("SLURM_STEP_NUM_TASKS")
     return next((int(os.environ[name]) for name in names if name in os.environ), 1)
+
+
+def _unlink_shared_memory(world: "Intracomm") -> None:
+    """Remove the names of MPICH's shared memory, once every rank has mapped it.
+
+    Killed ranks would leave it behind. Under srun a requeued job uses the same names, and fails to start.
+    """
+    world.Barrier()
+    for name in set(re.findall(rb"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_bytes(), re.MULTILINE)):
+        Path(os.fsdecode(name)).unlink(missing_ok=True)
 
 
 class Launch(Settings):
@@ -65,7 +76,9 @@ class Launch(Settings):
             )
         if COMM_WORLD.size == 1:
             say("MPI has one rank, so the driver works alone: start it with mpiexec for more")
-        return COMM_WORLD if COMM_WORLD.size > 1 else None
+            return None
+        _unlink_shared_memory(COMM_WORLD)
+        return COMM_WORLD
 
     def check(self, runs: list[Run]) -> None:
         if self.ray_address and self.executor not in ("auto", "ray"):
@@ -107,11 +120,11 @@ class Launch(Settings):
         if not (core_seconds and (uses_ray or self.ray_address)):
             yield SerialExecutor()
             return
-        with ray_cluster(workers or 0, self.ray_address, each_bytes) as cpus:
+        with ray_cluster(workers or 0, self.ray_address, each_bytes) as (cpus, lost_part):
             from notes_hpc.runtime.executors.ray_actors import RayExecutor
 
             stop.reclaim_signals()
-            with RayExecutor(min(workers or cpus, cpus)) as executor:
+            with RayExecutor(min(workers or cpus, cpus), lost_part) as executor:
                 say(f"Ray workers: {executor.workers}")
                 yield executor
 

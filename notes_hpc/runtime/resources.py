@@ -5,6 +5,7 @@ import os
 import re
 
 from notes_hpc.decoders.deeponet import KEPT_BASIS_BYTES
+from notes_hpc.job.model import Dataset, ModelRecipe
 from notes_hpc.job.plan import Case
 from notes_hpc.numerics.memory import control_group_limits, require_memory
 
@@ -12,6 +13,8 @@ PROCESS_BYTES = 600 * 2**20  # Python with its libraries, and the final checks o
 _BASIS_BYTES_PER_CELL = 512  # 128 functions in single precision
 _REFINED_VECTORS = 30
 _KEPT_PIXEL_VECTORS, _PIXEL_VECTORS_PER_CANDIDATE = 100, 8  # roughly, in a method without a decoder
+_TORCH_BYTES, _CUDA_BYTES = 300 * 2**20, 3 * 2**30
+_COPIES_WITH_VARIANTS, _LEAST_TRAINING_DESIGNS = 3, 512  # recipes add variants of each design
 
 
 def allocated_cpus() -> list[int]:
@@ -37,6 +40,36 @@ def memory_bytes_per_rank(case: Case) -> int:
             8 * cells * (_KEPT_PIXEL_VECTORS + _PIXEL_VECTORS_PER_CANDIDATE * case.search.population)
         )
     return PROCESS_BYTES + case.cost.memory_bytes // case.cost.ranks + method_bytes
+
+
+def _designs_and_cells(dataset: Dataset, design_shape: tuple[int, ...]) -> tuple[int, int]:
+    if dataset.round:
+        count, cells = _designs_and_cells(dataset.round.model.dataset, design_shape)
+        return count + len(dataset.round.searches), cells
+    shapes = [(series.batches, *series.batch_shape(design_shape)) for series in dataset.series]
+    return sum(shape[0] * shape[1] for shape in shapes), math.prod(shapes[0][2:])
+
+
+def dataset_memory_bytes(dataset: Dataset, design_shape: tuple[int, ...]) -> int:
+    """Forecast the peak memory of the driver as it joins a dataset's batches, in several copies."""
+    return PROCESS_BYTES + 24 * math.prod(_designs_and_cells(dataset, design_shape))
+
+
+def training_memory_bytes(model: ModelRecipe, design_shape: tuple[int, ...], *, has_gpu: bool) -> int:
+    """Forecast the peak memory of the process that trains a decoder, apart from a GPU's own."""
+    training, (count, cells) = model.training, _designs_and_cells(model.dataset, design_shape)
+    targets = max(_COPIES_WITH_VARIANTS * count, _LEAST_TRAINING_DESIGNS)
+    # The designs as read, aligned and split; the targets in single and double precision; their covariance.
+    data_bytes = 12 * (count + targets) * cells + 16 * min(targets, cells) ** 2
+    grid_bytes = cells * (
+        32 * training.fourier_features + 24 * training.latent_size + 4 * training.basis_size
+    )
+    widths = [*training.branch_widths, *training.trunk_widths, training.basis_size]
+    rows = training.designs_per_step + min(cells, training.cells_per_step)
+    network_bytes = 32 * (sum(widths) * (max(widths) + rows) + training.designs_per_step * rows)
+    uses_cuda = training.device == "cuda" or (has_gpu and training.device == "auto")
+    library_bytes = PROCESS_BYTES + _TORCH_BYTES + (_CUDA_BYTES if uses_cuda else 0)
+    return library_bytes + data_bytes + grid_bytes + network_bytes
 
 
 def require_memory_for(case: Case, node_bytes: float | None = None) -> None:

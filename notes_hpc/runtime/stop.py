@@ -1,15 +1,18 @@
 """Requests to stop. A handler only sets a flag; the work checkpoints itself at its next safe point."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from notes_hpc.errors import Interrupted
 
 EXIT_STATUS = 75  # EX_TEMPFAIL: run the same command again
+# Names the file in which `supervise` looks for the command's own exit status.
+STATUS_FILE_VARIABLE = "NOTES_HPC_STATUS_FILE"
 
 _requested = False
 
@@ -56,6 +59,16 @@ def reclaim_signals() -> None:
     """As they start, Ray puts a handler that exits on SIGTERM, and MPICH one of its own on SIGUSR1."""
     for number in _signals():
         signal.signal(number, _handle)
+
+
+def report_status(status: int | None) -> None:
+    """Tell `supervise` what status this process ends with. None withdraws an earlier report.
+
+    The status that it sees is the launcher's, which may be that of any rank, or of a library's own exit.
+    """
+    if path := os.environ.get(STATUS_FILE_VARIABLE):
+        with suppress(OSError):
+            Path(path).write_text("" if status is None else str(status))
 
 
 class StopFile:

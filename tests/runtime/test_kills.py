@@ -81,6 +81,13 @@ def test_a_dead_ray_workers_task_is_retried(sweep, out, grain):
     assert len(lines_of(log)) <= 10 * 60 + len(killed) * POPULATION
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_killed_ray_driver_leaves_no_worker_running_and_never_blocks_the_resume(sweep, out):
     job, log, expected = sweep(seeds=6, sleep_seconds=0.005)
     driver = start("run", job, "--out", out, "--executor", "ray", "--workers", 2, "--grain", "run")
@@ -90,12 +97,6 @@ def test_a_killed_ray_driver_leaves_no_worker_running_and_never_blocks_the_resum
     driver.kill()
     run(job, out, executor="serial")
     assert fingerprint(out) == expected
-
-    def has_ended(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
 
     for agent in agents:  # Ray's idle agents take a minute to notice
         with suppress(psutil.NoSuchProcess):
@@ -142,3 +143,18 @@ def test_a_driver_stops_cleanly_though_the_ray_head_ended_first(write_job, out, 
     head.kill()
     driver.terminate()
     assert "progress saved" in finish(driver, status=75).stderr
+
+
+@pytest.mark.parametrize("name", ["gcs_server", "raylet"])
+def test_a_job_whose_ray_head_dies_stops_and_leaves_no_process(write_job, out, tmp_path, name):
+    log, report = tmp_path / "solves.log", tmp_path / "status"
+    job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.5 }}]")
+    options = ["--executor", "ray", "--workers", 1]
+    driver = start("run", job, "--out", out, *options, variables={"NOTES_HPC_STATUS_FILE": str(report)})
+    await_solves(log, 1)
+    family = psutil.Process(driver.pid).children(recursive=True)
+    next(one for one in family if one.name() == name).kill()
+    result = finish(driver, status=None)
+    assert int(report.read_text() or result.returncode) == 75
+    assert not list(out.glob("failures/*"))
+    wait_until(lambda: all(map(has_ended, family)), seconds=30)

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 from mpi4py import MPI
@@ -19,13 +19,16 @@ type Group = tuple[int, ...]
 
 # When one rank of a group fails, the rest either fail with it or hang in a collective.
 _STRAGGLER_SECONDS = 10.0
+# Open MPI forms a group by messages on the parent communicator, which a probe for any tag would take.
+_TASK_TAG, _GROUP_TAG = 1, 2
 
 
 def _poll(world: MPI.Intracomm, timeout_seconds: float, longest_nap_seconds: float) -> tuple[int, Any] | None:
     """The next message and its sender. A blocking receive would spin at full CPU."""
     start, status = time.monotonic(), MPI.Status()
+    probe = partial(world.improbe, tag=_TASK_TAG, status=status)
     # Twice, since a probe may only start the progress that delivers the message.
-    while not (message := world.improbe(status=status) or world.improbe(status=status)):
+    while not (message := probe() or probe()):
         waited = time.monotonic() - start
         if waited >= timeout_seconds:
             return None
@@ -33,17 +36,24 @@ def _poll(world: MPI.Intracomm, timeout_seconds: float, longest_nap_seconds: flo
     return status.source, message.recv()
 
 
+def _abort_status(error: BaseException | None) -> int:
+    """A job that was stopped, or that lost a rank or its network, is worth starting again."""
+    return stop.EXIT_STATUS if stop.requested() or isinstance(error, MPI.Exception) else 1
+
+
 def serve(world: MPI.Intracomm) -> None:
     """Carry out the driver's tasks until it releases this rank."""
-    join: Callable[[Group], MPI.Intracomm] = cache(lambda group: world.Create_group(world.group.Incl(group)))
+    join: Callable[[Group], MPI.Intracomm] = cache(
+        lambda group: world.Create_group(world.group.Incl(group), _GROUP_TAG)
+    )
     defer_to_driver()
     try:
         while (received := _poll(world, float("inf"), 2e-3)) and (order := received[1]):
             group, packed = order
-            world.send(execute_packed(packed, join(group) if len(group) > 1 else None), dest=0)
-    except BaseException:  # every other rank would wait for this one for ever
+            world.send(execute_packed(packed, join(group) if len(group) > 1 else None), dest=0, tag=_TASK_TAG)
+    except BaseException as error:  # every other rank would wait for this one for ever
         traceback.print_exc()
-        world.Abort(1)
+        world.Abort(_abort_status(error))
 
 
 @dataclass
@@ -70,13 +80,13 @@ class MpiExecutor(Executor):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._hung or self._flights:
             # Only an abort ends a busy rank. It waits until the driver has said all it has to.
-            atexit.register(self._world.Abort, stop.EXIT_STATUS if stop.requested() else 1)
+            atexit.register(self._world.Abort, _abort_status(error))
         else:
             for rank in range(1, self._world.size):
-                self._world.send(None, dest=rank)
+                self._world.send(None, dest=rank, tag=_TASK_TAG)
 
     def regroup(self, ranks: int) -> None:
         usable = [rank for rank in self._ranks if rank not in self._hung]
@@ -95,7 +105,7 @@ class MpiExecutor(Executor):
         self._flights[group] = _Flight(ticket, time.monotonic() + (limit_seconds or float("inf")))
         for rank in group:
             self._group_of[rank] = group
-            self._world.send((group, packed), dest=rank)
+            self._world.send((group, packed), dest=rank, tag=_TASK_TAG)
 
     def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
         finished = []

@@ -2,19 +2,28 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 import ray
 from threadpoolctl import threadpool_limits
 
-from notes_hpc.errors import InputError
+from notes_hpc.errors import InputError, Interrupted
 from notes_hpc.numerics.threads import ONE_THREAD
 from notes_hpc.runtime import stop
-from notes_hpc.runtime.executors.base import Executor, Task, WorkerLost, defer_to_driver, execute_packed
+from notes_hpc.runtime.executors.base import (
+    Executor,
+    Task,
+    WorkerLost,
+    defer_to_driver,
+    execute_packed,
+)
+from notes_hpc.runtime.progress import say
 from notes_hpc.user_code.packing import pack
 
 _START_SECONDS = 600.0
 _STARTS_PER_WORKER = 3  # that may fail while no worker is alive
+_SECONDS_AFTER_LOSS = 5.0  # for workers that have outlived their cluster to save their runs
 
 
 class Worker:
@@ -29,8 +38,9 @@ class Worker:
 
 
 class RayExecutor(Executor):
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
+    def __init__(self, workers: int, lost_part: Callable[[], str | None] = lambda: None) -> None:
+        self.workers, self._lost_part = workers, lost_part
+        self._lost_at: float | None = None
         self._actor_class: Any = ray.remote(num_cpus=1)(Worker)
         self._idle: list[Any] = []
         # A starting actor has no ticket. It takes no task until it answers, as its node may never come.
@@ -46,7 +56,7 @@ class RayExecutor(Executor):
     def __exit__(self, *_: object) -> None:
         # The others end with their handles. `ray.kill` waits on Ray's head, which pre-emption may have ended.
         for actor, ticket in self._flights.values():
-            if ticket is not None:
+            if ticket is not None and not self._lost_part():
                 ray.kill(actor)
         self._idle.clear()
         self._flights.clear()
@@ -63,7 +73,18 @@ class RayExecutor(Executor):
         actor = self._idle.pop()
         self._flights[actor.execute.remote(pack(task))] = actor, ticket
 
+    def _has_given_up(self) -> bool:
+        """Stop the job if the cluster has died, since only a new start brings another."""
+        if self._lost_at is None and (part := self._lost_part()):
+            say(f"{part} has ended, so the job stops")
+            stop.request()
+            self._lost_at = time.monotonic()
+        return self._lost_at is not None and time.monotonic() - self._lost_at > _SECONDS_AFTER_LOSS
+
     def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
+        if self._has_given_up():
+            flights, self._flights = self._flights.values(), {}
+            return [(ticket, Interrupted()) for _, ticket in flights if ticket is not None]
         references = list(self._flights)
         ready, _ = ray.wait(references, timeout=timeout_seconds)
         if ready and len(references) > 2:  # each wait costs in proportion to the list, so take all there are
@@ -80,7 +101,7 @@ class RayExecutor(Executor):
                 )
                 self._last_loss = str(error).strip().splitlines()[-1]
                 self._losses += 1
-                if not stop.requested():
+                if not (stop.requested() or self._lost_part()):
                     ray.kill(actor)
                     self._start_actor()
             if ticket is not None:

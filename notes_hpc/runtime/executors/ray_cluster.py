@@ -8,20 +8,23 @@ import logging
 import os
 import re
 import secrets
+import select
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
-from unittest import mock
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import psutil
 
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.numerics.memory import local_memory_bytes
 from notes_hpc.numerics.variables import environment, outside_mpi
+from notes_hpc.runtime import stop
 from notes_hpc.runtime.resources import allocated_cpus
 
 _OBJECT_STORE_BYTES = 2**29  # only final designs pass through it; the default reserves 30% of the node
@@ -34,22 +37,37 @@ _NO_REPORTING = {
 }
 # Ray gives a worker a minute to start, and a node's worth of them importing from a shared disk can take more.
 _PATIENCE = {"RAY_worker_register_timeout_seconds": "600"}
+# From Slurm 23.11, these would hold each node's one task to some of the job's cores, in spite of --whole.
+_TASK_SIZE_VARIABLES = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
+
+
+class Cluster(NamedTuple):
+    """A Ray cluster that this process is connected to."""
+
+    cpus: int  # that workers may use
+    lost_part: Callable[[], str | None] = lambda: None  # names a part that it needs and that has died
+
+
+class _Head(NamedTuple):
+    address: str
+    folder: str
+    lost_part: Callable[[], str | None]
 
 
 @contextmanager
-def ray_cluster(workers: int, address: str | None, worker_bytes: int) -> Iterator[int]:
-    """Connect for the block, which is given the number of CPUs that workers may use."""
-    if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the caller's own cluster
-        yield _cluster_cpus()
+def ray_cluster(workers: int, address: str | None, worker_bytes: int) -> Iterator[Cluster]:
+    """Connect for a block to the caller's cluster, to the one at `address`, or to a new one."""
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        yield Cluster(_cluster_cpus())
     elif address:
         with _existing(address) as cpus:
-            yield cpus
+            yield Cluster(cpus)
     elif len(allocated_cpus()) > 1:
-        with _allocation(worker_bytes):
-            yield _cluster_cpus()
+        with _allocation(worker_bytes) as cluster:
+            yield cluster
     else:
-        with _head(workers, None):
-            yield workers
+        with _head(workers, None) as head:
+            yield Cluster(workers, head.lost_part)
 
 
 @contextmanager
@@ -67,9 +85,14 @@ def _existing(address: str) -> Iterator[int]:
             ray.shutdown()
 
 
+def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    stack.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
 @contextmanager
-def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
-    """A head behind a token, on loopback unless given an address. Gives its address and its folder."""
+def _head(cpus: int, node_address: str | None) -> Iterator[_Head]:
+    """Start a head behind a token, on loopback unless it is given an address."""
     with ExitStack() as stack:
         variables = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray then never looks up an address of its own
@@ -85,18 +108,23 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
         from ray._private import node, ray_constants
 
         # Ray reads those variables once, and the caller may have imported it already.
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        _replace(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
         raylet: Any = ray._raylet
         raylet.Config.initialize("")
         raylet.AuthenticationTokenLoader.instance().reset_cache()
         # The API server starts even with the dashboard off, and it is what probes metadata addresses.
         # The monitors serve autoscaling and log forwarding, and would only slow the start.
         for service in ("start_api_server", "start_monitor", "start_log_monitor"):
-            stack.enter_context(mock.patch.object(node.Node, service))
+            _replace(stack, node.Node, service, lambda *_, **__: None)
         # Not TMPDIR: it may be long or shared, and socket paths end at 107 bytes.
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
         )
+        # When Ray loses its head, it may end this process at once, with the status that means failed runs.
+        stop.report_status(stop.EXIT_STATUS)
+        stack.callback(stop.report_status, None)
+        processes: set[psutil.Process] = set()
+        stack.callback(_kill, processes)
         stack.callback(ray.shutdown)
         try:
             context = ray.init(
@@ -111,11 +139,34 @@ def _head(cpus: int, node_address: str | None) -> Iterator[tuple[str, str]]:
             )
         except Exception as error:  # Ray raises the base class when a node is slow to start
             raise RunError(f"Ray did not start, so try again or use another executor: {error}") from None
-        yield context.address_info["gcs_address"], folder
+        head: Any = ray._private.worker._global_node
+        processes |= _processes_of(head)
+        stack.callback(lambda: processes.update(_processes_of(head)))
+        yield _Head(
+            context.address_info["gcs_address"],
+            folder,
+            lambda: next((f"Ray's head ({name})" for name, _ in head.dead_processes()), None),
+        )
+
+
+def _processes_of(node: Any) -> set[psutil.Process]:
+    """Find a node's processes and their children. Ray's agents outlive a dead head by a minute."""
+    found = set()
+    for _, started in node.live_processes():
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(started.pid)
+            found |= {process, *process.children(recursive=True)}
+    return found
+
+
+def _kill(processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # psutil also raises this if another process now has the id
+            process.kill()
 
 
 @contextmanager
-def _allocation(worker_bytes: int) -> Iterator[None]:
+def _allocation(worker_bytes: int) -> Iterator[Cluster]:
     nodes = len(allocated_cpus())
     on_every_node = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--overlap"]
     on_every_node += [
@@ -127,14 +178,24 @@ def _allocation(worker_bytes: int) -> Iterator[None]:
         "--kill-on-bad-exit=0",
         "--wait=0",
     ]
-    with _head(0, _address_towards(_last_node_address())) as (address, folder):
-        command = [*on_every_node, sys.executable, "-m", __name__, address, folder, str(worker_bytes)]
+    with environment(**dict.fromkeys(_TASK_SIZE_VARIABLES)), _head(0, _own_address(on_every_node)) as head:
+        command = [
+            *on_every_node,
+            sys.executable,
+            "-m",
+            __name__,
+            head.address,
+            head.folder,
+            str(worker_bytes),
+        ]
         # In its own process group, so that a signal to checkpoint does not end the workers first.
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
         ) as step:
             _await_nodes(step, nodes)
-            yield
+            yield Cluster(
+                _cluster_cpus(), lambda: head.lost_part() if step.poll() is None else "Ray on the job's nodes"
+            )
 
 
 def _cluster_cpus() -> int:
@@ -154,9 +215,13 @@ def _await_nodes(step: subprocess.Popen[bytes], nodes: int) -> None:
         time.sleep(0.2)
 
 
-def _last_node_address() -> str:
-    command = ["scontrol", "show", "node", os.environ["SLURM_JOB_NODELIST"]]
-    return str(re.findall(r"NodeAddr=(\S+)", subprocess.check_output(command, text=True))[-1])
+def _own_address(on_every_node: list[str]) -> str:
+    """Ask the job's last node at what address it sees this one. A site may hide `scontrol show node`."""
+    command = [*on_every_node, "--label", "printenv", "SLURM_LAUNCH_NODE_IPADDR"]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if not (answers := re.findall(r"^ *(\d+): (\S+)$", result.stdout, re.MULTILINE)):
+        raise RunError(f"srun cannot start Ray on the allocation's nodes: {result.stderr.strip()}")
+    return str(max(answers, key=lambda answer: int(answer[0]))[1])
 
 
 def _address_towards(host: str) -> str:
@@ -189,8 +254,12 @@ def _join(address: str, folder: str, worker_bytes: str) -> None:
         dashboard_agent_listen_port=0,
     )
     node = Node(parameters, head=False, shutdown_at_exit=True, spawn_reaper=True)
-    sys.stdin.read()  # ends when the driver closes it, or dies
-    node.kill_all_processes(check_alive=False, wait=True)
+    processes = _processes_of(node)
+    stop.reclaim_signals()  # a grace time begins with SIGTERM
+    # The input ends when the driver closes it, or dies.
+    while not (stop.requested() or node.dead_processes() or select.select([sys.stdin], [], [], 0.5)[0]):
+        pass
+    _kill(processes | _processes_of(node))
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -38,8 +38,12 @@ def _resources(case: Case, core_seconds: float, site: Site, workers: int | None)
         wanted = core_seconds / ranks / _task_seconds(site)
         counts = [n for n in range(1, at_once + 1) if at_once % n == 0 and n * ranks <= site.max_workers]
         workers = max(site.workers // ranks, next((n for n in counts if n >= wanted), max(counts, default=1)))
-    memory_mb = min(1024 * math.ceil(memory_bytes / 2**30), 1e9 * (site.node_memory_gb or math.inf) / 2**20)
-    return Resources(workers, ranks, int(memory_mb))
+    return Resources(workers, ranks, memory_request_mb(memory_bytes, site))
+
+
+def memory_request_mb(forecast_bytes: float, site: Site) -> int:
+    """Round a forecast up to whole GiB, so that similar runs share an array, but never beyond a node."""
+    return int(min(1024 * math.ceil(forecast_bytes / 2**30), 1e9 * (site.node_memory_gb or math.inf) / 2**20))
 
 
 def _task_seconds(site: Site) -> float:

@@ -64,6 +64,7 @@ def batch_script(
         "#!/bin/bash -l" if site.modules else "#!/bin/bash",  # `module` is a function of login shells
         *(f"#SBATCH {flag}" for flag in [*flags, "--requeue", *site.options, *options]),
         "set -e",
+        """trap 'echo "error: the set-up failed with status $? at: $BASH_COMMAND" >&2' ERR""",
         *(shlex.join(["module", "load", module]) for module in site.modules),
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"',
         *site.setup,

@@ -1,5 +1,6 @@
 """A site profile: what one cluster wants of a job."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Self
@@ -11,6 +12,7 @@ from notes_hpc.settings import Settings, expand_home, within
 
 # By these, `submit` knows what is queued, and a task finds its runs and outlives its time limit.
 _OWN_OPTIONS = ("array", "chdir", "dependency", "job-name", "signal", "wrap")
+CLUSTER_OPTIONS = ("--clusters=", "--cluster=")
 
 
 # sbatch splits its directives by rules of its own, so they hold nothing that would need an escape.
@@ -28,6 +30,12 @@ def _option(text: str) -> str:
     return text
 
 
+def _on_the_same_cluster(options: tuple[str, ...]) -> tuple[str, ...]:
+    if any(option.startswith(CLUSTER_OPTIONS) for option in options):
+        raise ValueError("a job cannot wait for one on another cluster, so give --clusters under `options`")
+    return options
+
+
 def _launcher(words: tuple[str, ...]) -> tuple[str, ...]:
     if " -" in words[0]:
         raise ValueError(f"give each word as its own entry: {words[0].split()}")
@@ -43,7 +51,7 @@ class Site(Settings):
     account: Word | None = None
     qos: Word | None = None
     options: tuple[Option, ...] = ()
-    training_options: tuple[Option, ...] = ()
+    training_options: Annotated[tuple[Option, ...], AfterValidator(_on_the_same_cluster)] = ()
 
     max_minutes: PositiveInt = 240
     task_minutes: PositiveFloat = 60.0  # the work that is packed into one array task
@@ -68,6 +76,11 @@ class Site(Settings):
                 f" longer than warning_seconds = {self.warning_seconds}"
             )
         return self
+
+    def clusters(self) -> str | None:
+        """Return the clusters that sbatch may choose from, with commas between, or None for the local one."""
+        named = [option.partition("=")[2] for option in self.options if option.startswith(CLUSTER_OPTIONS)]
+        return named[-1] if named else os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
 
 
 def load_site(path: Path) -> Site:

@@ -1,52 +1,55 @@
 """`notes-hpc submit`: queue whatever of a job is neither done nor queued."""
 
-import json
 import math
 import re
 import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import cases_of
+from notes_hpc.numerics.memory import require_memory
 from notes_hpc.results.status import SolveCosts
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.forecast import Forecast, forecast_runs
 from notes_hpc.runtime.launch import Launch
-from notes_hpc.runtime.slurm.packing import Resources, pack
-from notes_hpc.runtime.slurm.queue import enqueue, queued_keys, tasks_path
+from notes_hpc.runtime.resources import PROCESS_BYTES
+from notes_hpc.runtime.slurm.packing import Resources, memory_request_mb, pack
+from notes_hpc.runtime.slurm.queue import Submission, check_script, enqueue, queued_keys, tasks_path
 from notes_hpc.runtime.slurm.script import batch_script
 from notes_hpc.runtime.slurm.site import Site
 from notes_hpc.runtime.work import Work
 
-_DATASET_MEMORY_MB = 2048
-_TRAINING_MEMORY_MB = 8192
+_PROCESSES_ON_A_NODE = 8  # that a job of many can count on sharing the driver's
 
 
 @dataclass
 class _Batch:
     """One call of sbatch."""
 
+    stage: str
     name: str  # unique, and the stem of its files in the store: the queue tells the rest
     script: str
     tasks: list[list[str]]  # the keys that each array task makes: run ids, or datasets or models
     needs: set[str] = field(default_factory=set)
 
 
-def read_task(path: Path, index: int) -> list[str]:
-    return list(json.loads(path.read_bytes())[index])
-
-
 def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator[str]:
     """Gives what to tell the user as it happens, since sbatch may accept one job and refuse the next."""
-    _, batches, _, summary = _plan(work, site, launch)  # any refusal comes before the first write
+    _, batches, queued, summary = _plan(work, site, launch)  # any refusal comes before the first write
     if dry_run:
         yield from (*(batch.script for batch in batches), summary)
         return
 
+    for batch in batches:
+        try:
+            check_script(batch.script, _clusters(batch, site, queued))
+        except InputError as error:
+            raise InputError(
+                f"nothing was queued, since the job for the {batch.stage} cannot be: {error}"
+            ) from None
     work.store.create()
     with work.store.in_turn("submit", stop.pause):
         work.freeze()
@@ -55,16 +58,29 @@ def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator
         if launch.retry_failed:
             work.forget_failures()
         for batch in batches:
-            yield _queue(batch, work.store, queued)
+            yield _queue(batch, work.store, site, queued)
     if not expected.runs:
         yield "nothing to submit"
 
 
-def _queue(batch: _Batch, store: Store, queued: dict[str, str]) -> str:
-    after = sorted({queued[key] for key in batch.needs if key in queued})
-    job_id = enqueue(store, batch.name, batch.script, batch.tasks, after)
-    queued |= {key: job_id for task in batch.tasks for key in task}
-    return f"submitted {batch.name} as job {job_id}" + f", after {', '.join(after)}" * bool(after)
+def _clusters(batch: _Batch, site: Site, queued: dict[str, Submission]) -> str | None:
+    """A job id means nothing on another cluster, so a job goes where those that it waits for are."""
+    allowed, awaited = site.clusters(), {queued[key].clusters for key in batch.needs if key in queued}
+    if not awaited:
+        return allowed
+    if len(awaited) > 1 or not (allowed == "all" or awaited <= {allowed, *(allowed or "").split(",")}):
+        raise InputError("it must wait for a job on another cluster: submit it once that has ended")
+    return awaited.pop()
+
+
+def _queue(batch: _Batch, store: Store, site: Site, queued: dict[str, Submission]) -> str:
+    after = sorted({queued[key].job_id for key in batch.needs if key in queued})
+    planned = Submission(store, batch.name, clusters=_clusters(batch, site, queued), after=after)
+    submission = enqueue(planned, batch.script, batch.tasks)
+    queued |= {key: submission for task in batch.tasks for key in task}
+    return f"submitted {batch.name} as job {submission.label}" + (
+        f", after {', '.join(after)}" if after else ""
+    )
 
 
 def _check_executor(resources: Resources, launch: Launch) -> None:
@@ -79,18 +95,31 @@ def _dataset_resources(expected: Forecast, site: Site, workers: int | None, trai
     count = workers or max(1, site.workers, min(wanted, site.max_workers, side_by_side))
     solving = [array.resources for array in pack(searches, SolveCosts(), site, 1)]
     ranks = max((one.ranks for one in solving), default=1)
-    memory_mb = max([_DATASET_MEMORY_MB, *(one.memory_mb for one in solving)])
-    # Slurm pools a node's memory, so the driver can train in what its idle workers leave.
-    memory_mb = max(memory_mb, trains * _TRAINING_MEMORY_MB // count)
-    return Resources(workers or max(1, count // ranks), ranks, memory_mb)
+    resources = Resources(workers or max(1, count // ranks), ranks, 0)
+    # Slurm pools a node's memory, so the driver can join and train in what its idle workers leave.
+    driver_bytes = max(expected.dataset_bytes, expected.training_bytes if trains else 0)
+    mean_bytes = PROCESS_BYTES + (driver_bytes - PROCESS_BYTES) / min(
+        resources.processes, _PROCESSES_ON_A_NODE
+    )
+    memory_mb = max([memory_request_mb(mean_bytes, site), *(one.memory_mb for one in solving)])
+    return resources._replace(memory_mb=memory_mb)
 
 
-def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch], dict[str, str], str]:
+def _plan(
+    work: Work, site: Site, launch: Launch
+) -> tuple[Forecast, list[_Batch], dict[str, Submission], str]:
     queued = queued_keys(work.store, site)  # first, so that a run that ends meanwhile is here or in the store
     unfinished = work.unfinished(work.runs, retry_failed=launch.retry_failed)
     for run_id in work.failed():  # its task may still be running, but has passed it
         queued.pop(run_id, None)
-    expected = forecast_runs(work, [run for run in unfinished if run.id not in queued])
+    has_gpu = any(re.match("--gpus|--gres=gpu", option) for option in (*site.options, *site.training_options))
+    expected = forecast_runs(work, [run for run in unfinished if run.id not in queued], has_gpu=has_gpu)
+    if site.node_memory_gb:
+        peak_bytes, advice = (
+            max(expected.dataset_bytes, expected.training_bytes),
+            "use fewer or smaller designs",
+        )
+        require_memory(peak_bytes, "making the decoder", advice, node_bytes=1e9 * site.node_memory_gb)
     needs = expected.needs
     for case in cases_of([*expected.runs, *needs.searches]):
         case.problem.check_installed()
@@ -114,15 +143,19 @@ def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch
         seconds = (expected.dataset_seconds + expected.round_seconds) / (resources.workers * resources.ranks)
         seconds += sum(model.training.forecast_seconds() for model in between.values())
         _check_executor(resources, launch)
-        script = batch_script(name, ["dataset", *common], site, resources, seconds, uses_ray=uses_ray)
-        batches.append(_Batch(name, script, [sorted(datasets | between.keys())]))
+        needs_gpu = any(model.training.device == "cuda" for model in between.values())
+        options = site.training_options if needs_gpu else ()
+        script = batch_script(
+            name, ["dataset", *common], site, resources, seconds, uses_ray=uses_ray, options=options
+        )
+        batches.append(_Batch("dataset", name, script, [sorted(datasets | between.keys())]))
     if models - between.keys() - queued.keys():
-        name, resources = new_name("train"), Resources(1, 1, _TRAINING_MEMORY_MB)
+        name, resources = new_name("train"), Resources(1, 1, memory_request_mb(expected.training_bytes, site))
         seconds = expected.training_seconds
         script = batch_script(
             name, ["train", *common], site, resources, seconds, options=site.training_options
         )
-        batches.append(_Batch(name, script, [sorted(models - between.keys())], datasets))
+        batches.append(_Batch("training", name, script, [sorted(models - between.keys())], datasets))
     for array in pack(expected.runs, work.measured_costs(), site, workers):
         _check_executor(array.resources, launch)
         name = new_name("runs")
@@ -136,5 +169,5 @@ def _plan(work: Work, site: Site, launch: Launch) -> tuple[Forecast, list[_Batch
             uses_ray=uses_ray,
             array_size=len(array.tasks),
         )
-        batches.append(_Batch(name, script, array.tasks, models))
+        batches.append(_Batch("runs", name, script, array.tasks, models))
     return expected, batches, queued, expected.describe(work, len(unfinished) - len(expected.runs))

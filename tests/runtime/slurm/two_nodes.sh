@@ -4,6 +4,7 @@
 set -euo pipefail
 cd "$1"
 mount -t tmpfs tmpfs /run
+mount -t tmpfs tmpfs /dev/shm
 cat > hosts <<HOSTS
 127.0.0.1 localhost
 10.99.0.1 node1
@@ -34,7 +35,11 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 MailProg=/bin/true
 NodeName=node[1-2] CPUs=2 RealMemory=20000
-PartitionName=all Nodes=ALL Default=YES State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+# No test waits out this grace time, so a pre-empted job must leave by itself.
+PartitionName=all Nodes=ALL Default=YES State=UP GraceTime=900
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
 CONF
 export SLURM_CONF=$PWD/slurm.conf
 
