@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from unittest import mock
 
@@ -20,8 +21,19 @@ def pytest_configure(config):
     config.option.loadscopereorder = False  # xdist would start with the files that have the most tests
 
 
+def uses_mpi(item):
+    """By its name, or because it calls the launcher, unless it is the Ray or serial case of such a test."""
+    is_named = re.search(r"(?<![a-z])mpi|petsc", item.nodeid, re.IGNORECASE)
+    return is_named or (
+        "mpiexec" in item.function.__code__.co_names and not re.search(r"\[(ray|serial)", item.name)
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A long file that starts last would run on with the other cores idle."""
+    for item in filter(uses_mpi, items):
+        item.add_marker("mpi")
+    # A long file that starts last would run on with the other cores idle.
     places = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 

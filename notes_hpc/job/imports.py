@@ -137,6 +137,9 @@ class Imported(Series):
     def task(self, batch: int) -> Callable[[], Samples]:
         return partial(_scored, *self._batches[batch])
 
+    def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return max((samples.designs.shape for samples, _ in self._batches), key=math.prod)
+
     def batch_seconds(self) -> float:
         seconds = sum(
             _SECONDS_PER_CELL * samples.designs.size + len(problems) * sum(map(_design_seconds, problems[:1]))

@@ -38,9 +38,9 @@ class Series(ABC):
     @abstractmethod
     def batch_seconds(self) -> float: ...
 
+    @abstractmethod
     def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
         """Forecast the largest (count, *grid) of one batch's designs."""
-        return (256, *design_shape)
 
     def chosen(self, batches: list[Samples]) -> list[Samples]:
         """What of them to train on."""

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import LOCAL_MPI, mpiexec
 
 from notes_hpc.problems.elasticity.petsc_start import variables_for_mpi
 
@@ -88,9 +89,7 @@ def run(*command, **variables):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_agree_with_the_direct_solver_and_each_other(ranks):
-    launcher = Path(sys.executable).with_name("mpiexec.gforker")
-    command = launcher, "-n", str(ranks), sys.executable, "-m", "mpi4py", "-c", ON_RANKS
-    done = run(*command, UCX_TLS="self,sm", MPIR_CVAR_ENABLE_HEAVY_YIELD="1")  # ranks may outnumber cores
+    done = run(*mpiexec(ranks), sys.executable, "-m", "mpi4py", "-c", ON_RANKS, **LOCAL_MPI)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report["truss"]["iterations"] > 3

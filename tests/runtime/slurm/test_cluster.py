@@ -12,7 +12,17 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import NOTES_HPC, ROOT, SHARED_SOLVES, STAND_IN, fingerprint, lines_of, stand_in, wait_until
+from harness import (
+    NOTES_HPC,
+    OPEN_MPI,
+    ROOT,
+    SHARED_SOLVES,
+    STAND_IN,
+    fingerprint,
+    lines_of,
+    stand_in,
+    wait_until,
+)
 
 from notes_hpc import open_results
 from notes_hpc.results.store import Store
@@ -34,6 +44,9 @@ class Cluster:
         self._variables = os.environ | {
             "SLURM_CONF": f"{folder}/slurm.conf",
             "PATH": path,
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "PRTE_MCA_hwloc_default_binding_policy": "none",  # the two nodes are one machine
         }
 
     def attempt(self, *command, folder=None):
@@ -170,15 +183,16 @@ def pre_empt(slurm, worker_id):
     slurm.sbatch("/", "--partition=urgent", "--ntasks=4", "--output=/dev/null", "--wrap=true")
 
 
-SRUN = ("--ntasks=2", "--nodes=1", "srun.sbatch")
 MPI = ("--nodes=2", "--ntasks=3", ROOT / "slurm/mpi.sbatch")
+# Open MPI 5 starts under srun only through PMIx, which this Slurm is installed without.
+SRUN = MPI if OPEN_MPI else ("--ntasks=2", "--nodes=1", "srun.sbatch")
 RAY = ("--nodes=2", "--cpus-per-task=1", ROOT / "slurm/ray.sbatch")
 
 
 @pytest.mark.parametrize(
     ("script", "mishap"),
     [(SRUN, kill_a_rank), (RAY, kill_the_ray_head), (RAY, pre_empt), (MPI, pre_empt)],
-    ids=["killed rank", "killed Ray head", "Ray pre-empted", "MPI pre-empted"],
+    ids=["killed MPI rank", "killed Ray head", "Ray pre-empted", "MPI pre-empted"],
 )
 def test_a_mishap_ends_in_a_requeue_that_finishes_and_leaves_no_process(
     slurm, write_job, undisturbed, out, tmp_path, script, mishap
