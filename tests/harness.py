@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from notes_hpc import open_results
 
 ROOT = Path(__file__).parent.parent
@@ -65,6 +67,15 @@ def mpiexec(ranks):
     private = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
     return [*private, str(Path(sys.executable).with_name("mpiexec")), *options]
+
+
+def read_only(*folders):
+    """A launcher under which these folders cannot be written, even by root."""
+    mounts = "".join(f'mount --rbind -o ro "{folder}" "{folder}" && ' for folder in folders)
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts}cd "$PWD" && exec "$@"', "sh"]
+    if subprocess.run([*launcher, "test", "!", "-w", folders[0]], check=False).returncode:
+        pytest.skip("this needs a private mount namespace")
+    return launcher
 
 
 def start(*arguments, launcher=(), variables=None):

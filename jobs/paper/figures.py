@@ -10,6 +10,7 @@ from experiments import JOBS, parser, reductions
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
 from notes_hpc.problems.metagrating.geometry import narrowest_cells
+from notes_hpc.report.destination import Destination
 from notes_hpc.report.models import read_models
 from notes_hpc.report.pictures import explained_share
 from notes_hpc.report.rescoring import rescore
@@ -71,7 +72,7 @@ def aspect_ratios(study: Study, arm: Arm) -> Row:
 
 def training_best(study: Study, arm: Arm) -> Row:
     [model] = [model for model in read_models(study)[0] if arm in model.arms]
-    one = rescore(study.store, [model], math.inf)[arm]
+    one = rescore(Destination.of(study.store).scores_folder, [model], math.inf)[arm]
     return {"training best": 100 * one.best, "of": "true designs" if one.true_designs else "drawings"}
 
 

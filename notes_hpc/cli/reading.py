@@ -45,10 +45,13 @@ def report(
     rescore_seconds: Annotated[
         float, typer.Option(min=0, help="The most time to spend re-scoring training designs.")
     ] = 20.0,
+    out: Annotated[
+        str | None, typer.Option(help="A folder for the report, in place of report/ in the store.")
+    ] = None,
 ) -> None:
-    """Write a page of tables and figures into the store, and print its path."""
+    """Write a page of tables and figures, and print its path."""
     from notes_hpc.job.file import parse_assignments
     from notes_hpc.report.page import write_report
     from notes_hpc.results.store import Store
 
-    print(write_report(Store.open(folder), parse_assignments(only or [], "--only"), rescore_seconds))
+    print(write_report(Store.open(folder), parse_assignments(only or [], "--only"), rescore_seconds, out))

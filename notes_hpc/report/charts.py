@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from notes_hpc.report.canvas import WIDTH_INCHES, Palette, Plate, logarithmic, panels, wrap
-from notes_hpc.report.naming import telling_keys
+from notes_hpc.report.naming import VERSIONS, telling_keys
 from notes_hpc.report.study import Condition, Study, grouped, is_number, spread
 from notes_hpc.report.tables import metric_names, other_measures
 from notes_hpc.results.ledger import Usage
@@ -67,7 +67,8 @@ def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Pa
         for label, arms in series.items():
             x, bests = [arm.condition.shown[key] for arm in arms], [arm.best["objective"] for arm in arms]
             axes.vlines(x, [arm.median for arm in arms], bests, color=palette.colour(label), alpha=0.4)
-            joined = "o-" if len(set(x)) == len(x) and x == sorted(x) else "o"
+            versions = {tuple(arm.condition.shown.get(name) for name in VERSIONS) for arm in arms}
+            joined = "o-" if len(versions) == 1 and x == sorted(set(x)) else "o"
             axes.plot(x, bests, joined, markersize=4, linewidth=1, color=palette.colour(label))
         axes.set(xlabel=short_name(key), ylabel=conditions[0].objective_name)
     palette.legend(figure, series)

@@ -9,7 +9,7 @@ from notes_hpc.arrays import Floats
 from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
 from notes_hpc.report.rescoring import Rescoring
 from notes_hpc.report.study import Arm, Condition, Study, spread
-from notes_hpc.report.traces import Trace, read_traces
+from notes_hpc.report.traces import Trace, have_cpu_time, read_traces
 
 _MAX_ARMS = 12  # in one panel
 _POINTS = 120
@@ -37,7 +37,9 @@ def plates(study: Study, palette: Palette, rescored: dict[Arm, Rescoring]) -> It
         notes += f" A curve uses up to {sampled[0]} runs, evenly spread by rank."
     if len(arms) < sum(len(condition.arms) for condition in study.pictured):
         notes += f" A panel shows up to {_MAX_ARMS} rows of the table."
-    for cost, unit in (("solves", "solves"), ("seconds", "core-seconds")):
+    by_cpu = all(map(have_cpu_time, traces.values()))
+    clock = ("cpu_seconds", "CPU seconds") if by_cpu else ("seconds", "wall seconds, summed over cores")
+    for cost, unit in (("solves", "solves"), clock):
         figure, grid = panels(len(study.pictured))
         for axes, condition in zip(grid, study.pictured, strict=True):
             curves = {
@@ -52,7 +54,7 @@ def plates(study: Study, palette: Palette, rescored: dict[Arm, Rescoring]) -> It
             _frame(axes, condition, unit, np.concatenate([values.ravel() for _, values in curves.values()]))
         palette.legend(figure, (arm.label for arm in arms))
         caption = f"The best reportable design so far, against {unit}: median and quartiles over seeds."
-        yield Plate(f"convergence-{cost}", figure, caption + notes)
+        yield Plate(f"convergence-{cost.removeprefix('cpu_')}", figure, caption + notes)
 
 
 def _frame(axes: Axes, condition: Condition, unit: str, values: Floats) -> None:

@@ -12,6 +12,7 @@ type Labels = dict[str, Any]
 
 _DERIVED = ("_resolved", "digest", "revision")
 _ALWAYS_TELLING = "decoder.model"  # a named decoder is never the unspoken one beside those trained here
+VERSIONS = ("problem.source_digest", "problem.revision")  # runs of other code never pass for one sweep
 _MAX_KEYS_SPELT_OUT = 2
 _MAX_LABEL_VALUE_CHARACTERS = 40
 _MAX_VALUE_CHARACTERS = 300
@@ -48,7 +49,7 @@ def telling_keys(tables: Sequence[Labels]) -> list[str]:
 
     def is_telling(key: str) -> bool:
         values = {repr(table[key]) for table in tables if key in table}
-        return key == _ALWAYS_TELLING or (len(values) > 1 and not key.endswith(_DERIVED))
+        return key == _ALWAYS_TELLING or (len(values) > 1 and (key in VERSIONS or not key.endswith(_DERIVED)))
 
     varied = [key for key in dict.fromkeys(key for table in tables for key in table) if distinct([key]) > 1]
     telling = [key for key in varied if is_telling(key)]

@@ -1,4 +1,4 @@
-"""Writing `report/` in a store: the page, its figures and its table."""
+"""Writing a store's report: the page, its figures and its table."""
 
 import math
 import time
@@ -14,6 +14,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from notes_hpc.report import canvas, charts, convergence, pictures, tables
+from notes_hpc.report.destination import Destination, write
 from notes_hpc.report.models import StoredModel, read_models
 from notes_hpc.report.naming import describe
 from notes_hpc.report.rescoring import Rescoring, rescore
@@ -25,29 +26,36 @@ from notes_hpc.results.text import as_csv
 
 type Sections = dict[str, Iterable[canvas.Plate]]
 
+_NOTABLE_FAILED_SHARE = 0.1  # of solves, for a warning at the top; the table gives any share
 
-def write_report(store: Store, only: Mapping[str, Any], rescore_seconds: float) -> Path:
-    """Gives the page's path."""
-    folder = store.root / "report"
-    study, usages = Study(store, only), read_usage(store)
+
+def write_report(
+    store: Store, only: Mapping[str, Any], rescore_seconds: float, out: str | Path | None = None
+) -> Path:
+    """Write the report of the runs with the settings `only`, and return the path of its page."""
+    study, usages, destination = Study(store, only), read_usage(store), Destination.of(store, out)
+    folder = destination.folder
     models, faults = read_models(study)
-    rescored = rescore(store, models, rescore_seconds)
+    rescored = rescore(destination.scores_folder, models, rescore_seconds)
     worth = tables.worth_rows(study, models, rescored)
     rows = {arm: row | worth.get(arm, {}) for arm, row in tables.result_rows(study).items()}
     with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
-        figures = _write_figures(store, folder / "figures", _sections(study, models, rescored, usages))
+        figures = _write_figures(folder / "figures", _sections(study, models, rescored, usages))
 
     settings = pd.DataFrame([arm.runs[0]["settings"] for arm in rows])
     summary = pd.concat([pd.DataFrame(list(rows.values())), settings], axis=1)
-    store.write(folder / "summary.csv", as_csv(summary).encode())
+    write(folder / "summary.csv", as_csv(summary).encode())
+    cpu_seconds = [run["row"].get("cpu_seconds") for run in study.runs]
     page = _template().render(
         title=store.root.name,
         written=time.strftime("%F %H:%M UTC", time.gmtime()),
         only=describe(dict(only), only),
         study=study,
         states=Counter(run["row"]["status"] for run in study.runs),
-        core_seconds=sum(run["row"]["seconds"] for run in study.runs),
+        wall_seconds=sum(run["row"]["seconds"] for run in study.runs),
+        cpu_seconds=sum(cpu_seconds) if None not in cpu_seconds else None,
+        unreliable=[row for row in rows.values() if row["failed_solves_share"] >= _NOTABLE_FAILED_SHARE],
         jobs=read_status(store).jobs,
         kinds=[
             _kind(kind, [arm for arm in rows if arm.condition.kind == kind], rows) for kind in study.kinds
@@ -60,7 +68,7 @@ def write_report(store: Store, only: Mapping[str, Any], rescore_seconds: float) 
         failures=tables.failure_rows(study),
         versions=sorted({pair for run in study.runs for pair in run["versions"].items()}),
     )
-    store.write(folder / "index.html", page.encode())
+    write(folder / "index.html", page.encode())
     return folder / "index.html"
 
 
@@ -95,7 +103,7 @@ def _sections(
     }
 
 
-def _write_figures(store: Store, folder: Path, sections: Sections) -> dict[str, list[dict[str, Any]]]:
+def _write_figures(folder: Path, sections: Sections) -> dict[str, list[dict[str, Any]]]:
     """Gives each section's figures as SVG, for the page."""
     figures: dict[str, list[dict[str, Any]]] = {section: [] for section in sections}
     stale = {*folder.glob("*.png"), *folder.glob("*.pdf")}
@@ -103,11 +111,11 @@ def _write_figures(store: Store, folder: Path, sections: Sections) -> dict[str, 
         for name, figure, caption in plates:
             files = canvas.render(figure)
             for suffix in ("png", "pdf"):
-                store.write(folder / f"{name}.{suffix}", files[suffix])
+                write(folder / f"{name}.{suffix}", files[suffix])
                 stale.discard(folder / f"{name}.{suffix}")
             svg = Markup(files["svg"][files["svg"].index(b"<svg") :].decode())  # Matplotlib escapes its text
             figures[section].append({"name": name, "caption": caption, "svg": svg})
-    with store.writing():
+    with Store(folder).writing():
         for path in stale:
             path.unlink(missing_ok=True)
     return figures

@@ -9,20 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.report.study import Arm, Study
-from notes_hpc.report.traces import Trace, read_traces
+from notes_hpc.report.traces import Trace, have_cpu_time, read_traces
 
 
 class Race(NamedTuple):
     rival: str
     target: float  # the worse of the two medians, so that both sides get there
-    seconds: float  # by which half of the NOTES runs have reached it
+    seconds: float  # of CPU time, by which half of the NOTES runs have reached it
     rival_seconds: float
 
     def payback_runs(self, upfront_seconds: float | None) -> float:
-        """Infinite if it never pays, and NaN if what was paid is unknown."""
+        """Infinite if it never pays, and NaN if any of the CPU times is unknown."""
         if self.seconds >= self.rival_seconds:
             return math.inf
-        if upfront_seconds is None:
+        if upfront_seconds is None or math.isnan(self.seconds + self.rival_seconds):
             return math.nan
         return math.ceil(upfront_seconds / (self.rival_seconds - self.seconds))
 
@@ -31,7 +31,9 @@ def race(ours: list[Trace], theirs: list[Trace], rival: str, sign: int) -> Race:
     worse_merit = min(float(np.median([sign * one.best[-1] for one in side])) for side in (ours, theirs))
 
     def seconds(side: list[Trace]) -> float:
-        reached = sorted(one.seconds[sign * one.best >= worse_merit].min(initial=np.inf) for one in side)
+        if not have_cpu_time(side):
+            return math.nan
+        reached = sorted(one.cpu_seconds[sign * one.best >= worse_merit].min(initial=np.inf) for one in side)
         return float(reached[(len(side) - 1) // 2])
 
     return Race(rival, sign * worse_merit, seconds(ours), seconds(theirs))

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -16,9 +17,9 @@ from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import resampled
+from notes_hpc.report.destination import write
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Arm, Condition, is_number
-from notes_hpc.results.store import Store
 from notes_hpc.settings import digest
 
 REVISION = 1  # raise it when the scores or their order change
@@ -31,12 +32,12 @@ _LEAST_FRACTION = 1e-6  # keeps the logits of a solid or empty cell finite
 class Rescoring:
     """A prefix of the training set is scored, nearest conditions first, and each report extends it."""
 
-    def __init__(self, store: Store, condition: Condition, problem: Problem, model: StoredModel) -> None:
-        self._condition, self.problem, self._model, self._store = condition, problem, model, store
+    def __init__(self, folder: Path, condition: Condition, problem: Problem, model: StoredModel) -> None:
+        self._condition, self.problem, self._model = condition, problem, model
         self.true_designs = model.dataset is not None
         self.total = len(model.decoder.record.latents)
         key = digest({"problem": condition.settings, "how": [model.key, self.true_designs, REVISION]})
-        self._path = store.root / "rescored" / f"{key}.json"
+        self._path = folder / f"{key}.json"
         self.scored, self.best = 0, math.nan
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             cached = json.loads(self._path.read_bytes())
@@ -68,7 +69,7 @@ class Rescoring:
     def save(self) -> None:
         if self.scored > self._saved:
             progress = {"scored": self.scored, "best": repr(self.best)}
-            self._store.write(self._path, json.dumps(progress).encode())
+            write(self._path, json.dumps(progress).encode())
 
 
 _on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=2)(Decoder.on_grid)
@@ -79,7 +80,7 @@ def as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
     return np.asarray(special.logit(fractions.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)))
 
 
-def rescore(store: Store, models: list[StoredModel], budget_seconds: float) -> dict[Arm, Rescoring]:
+def rescore(folder: Path, models: list[StoredModel], budget_seconds: float) -> dict[Arm, Rescoring]:
     """For each NOTES arm whose problem can be rebuilt. Conditions take turns until the time is spent."""
     shared: dict[tuple[Condition, str], Rescoring] = {}
     found = {}
@@ -87,7 +88,7 @@ def rescore(store: Store, models: list[StoredModel], budget_seconds: float) -> d
         for arm in model.arms:
             if arm.is_notes and (problem := arm.condition.problem):
                 if (arm.condition, model.key) not in shared:
-                    shared[arm.condition, model.key] = Rescoring(store, arm.condition, problem, model)
+                    shared[arm.condition, model.key] = Rescoring(folder, arm.condition, problem, model)
                 found[arm] = shared[arm.condition, model.key]
     try:
         _take_turns(sorted(shared.values(), key=lambda one: one.scored), budget_seconds)

@@ -17,14 +17,24 @@ from notes_hpc.results.ledger import Usage
 
 type Row = dict[str, Any]
 
-_NOT_METRICS = {"run", "status", "method", "seed", "objective", "solves", "failed_solves", "seconds"}
+_NOT_METRICS = {
+    "run",
+    "status",
+    "method",
+    "seed",
+    "objective",
+    "solves",
+    "failed_solves",
+    "seconds",
+    "cpu_seconds",
+}
 _FAILED_RUNS_LISTED = 20
 _CASE_SUFFIXES = ("_nominal", "_worst", "_converged")
 _SAME_MEASURE_SHARE = 0.01
 
 
 def seconds_text(seconds: float | None) -> str:
-    if seconds is None:
+    if seconds is None or math.isnan(seconds):
         return "unknown"
     size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 120 else (1, "s")
     return f"{seconds / size:,.0f} {unit}" if seconds / size >= 100 else f"{seconds / size:.3g} {unit}"
@@ -66,6 +76,10 @@ def statistics(arm: Arm) -> Row:
     deviation = float(objectives.std(ddof=1)) if count > 1 else math.nan
     margin = float(special.stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
     doubts = Counter(name for run in arm.runs for name, value in run["row"].items() if value is False)
+    checks = [f"{runs} not {name}" for name, runs in doubts.items()]
+    failed_solves, solves = (int(arm.column(name).sum()) for name in ("failed_solves", "solves"))
+    if failed_solves:
+        checks.append(f"{failed_solves:,} of {solves:,} solves failed")
     return {
         "condition": arm.condition.label,
         "method": arm.label,
@@ -79,7 +93,9 @@ def statistics(arm: Arm) -> Row:
         "worst": float(objectives[-1]),
         "median_solves": float(np.median(arm.column("solves"))),
         "median_seconds": float(np.median(arm.column("seconds"))),
-        "failed_checks": ", ".join(f"{runs} not {name}" for name, runs in doubts.items()),
+        "median_cpu_seconds": float(np.median(arm.column("cpu_seconds"))),
+        "failed_solves_share": failed_solves / solves,
+        "failed_checks": ", ".join(checks),
         "best_run": arm.best["run"],
         "best_seed": arm.best["seed"],
     } | metric_columns(arm)

@@ -1,5 +1,6 @@
 """How a run's best objective improved as it spent solves and seconds."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ class Trace(NamedTuple):
     """A run's best objective after each solve that improved it, and after its last."""
 
     solves: Floats
-    seconds: Floats
+    seconds: Floats  # of wall time, summed over cores
+    cpu_seconds: Floats  # NaN for a run that did not record them
     best: Floats
 
 
@@ -27,11 +29,18 @@ def read_traces(study: Study, arms: list[Arm]) -> dict[Arm, list[Trace]]:
 
 
 def _trace(study: Study, run: Attributes, sign: int) -> Trace:
-    arrays = study.arrays(run, "best_so_far", "seconds")
+    arrays = study.arrays(run, "best_so_far", "seconds", "cpu_seconds")
     best = arrays.get("best_so_far")
     if best is None:
         best = sign * np.fmax.accumulate(sign * study.arrays(run, "objectives")["objectives"])
     kept = np.isfinite(best) & (best != np.append(np.nan, best[:-1]))
     kept[-1] = True
     solves = np.arange(1, len(best) + 1, dtype=np.float64)
-    return Trace(solves[kept], arrays["seconds"].cumsum(dtype=np.float64)[kept], best[kept])
+    clocks = (arrays.get(name, np.nan * solves) for name in ("seconds", "cpu_seconds"))
+    seconds, cpu_seconds = (clock.cumsum(dtype=np.float64)[kept] for clock in clocks)
+    return Trace(solves[kept], seconds, cpu_seconds, best[kept])
+
+
+def have_cpu_time(traces: Iterable[Trace]) -> bool:
+    """Tell whether all these runs recorded their CPU time, as those of version 0.1.0 did not."""
+    return all(np.isfinite(one.cpu_seconds).all() for one in traces)

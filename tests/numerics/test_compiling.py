@@ -3,6 +3,9 @@ import subprocess
 import sys
 
 import pytest
+from harness import ROOT, cli, read_only
+
+from notes_hpc import open_results
 
 COMPILED = "from notes_hpc.numerics.compiling import compiled\n"
 SOURCES = {
@@ -27,9 +30,9 @@ def toy(tmp_path):
     return tmp_path / "toy"
 
 
-def call(toy, **variables):
+def call(toy, launcher=(), **variables):
     environment = os.environ | {"NUMBA_CACHE_DIR": ""} | variables
-    command = [sys.executable, "-B", "-c", CALL]
+    command = [*launcher, sys.executable, "-B", "-c", CALL]
     return subprocess.check_output(command, cwd=toy.parent, env=environment, text=True).split()
 
 
@@ -44,6 +47,34 @@ def test_the_cache_never_serves_the_wrong_code_and_outlives_unrelated_edits(toy)
 
     (toy / "sizes.py").write_text("SIZE = 5\n")
     assert call(toy) == ["10", "1.25", "0"]
+
+
+@pytest.fixture
+def container(tmp_path):
+    """The variables of a user whose home folder is about to be read-only."""
+    for name in ("home", "tmp"):
+        (tmp_path / name).mkdir()
+    home = str(tmp_path / "home")
+    return {"HOME": home, "XDG_CACHE_HOME": home, "TMPDIR": str(tmp_path / "tmp"), "NUMBA_CACHE_DIR": ""}
+
+
+def test_the_cache_of_last_resort_is_used_only_while_it_is_private(toy, tmp_path, container):
+    launcher = read_only(toy, container["HOME"])
+    assert [call(toy, launcher, **container)[2] for _ in range(2)] == ["0", "2"]
+    [folder] = (tmp_path / "tmp").iterdir()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    assert call(toy, launcher, **container) == ["6", "0.75", "0"]
+
+
+def test_a_job_runs_with_the_install_and_the_home_folder_read_only(write_job, out, container):
+    job = write_job("""
+        problem = { kind = "metagrating", wavelength_nm = 900, angle_deg = 60, material = 3.6, orders = 8 }
+        search.solves = 40""")
+    launcher = read_only(ROOT / "notes_hpc", sys.prefix, container["HOME"])
+    cli("run", job, "--out", out, "--executor", "serial", launcher=launcher, variables=container)
+    assert open_results(out).table()["status"].tolist() == ["done"]
+    assert (out / "best.png").exists()
 
 
 def test_a_prepared_structure_compiles_nothing_within_a_solves_time_limit():

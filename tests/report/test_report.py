@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from harness import cli
+from harness import ROOT, cli, read_only
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -15,7 +15,7 @@ from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems import kinds
 from notes_hpc.report import charts, convergence, page, payback, rescoring, tables
 from notes_hpc.report.models import read_models
-from notes_hpc.report.naming import Naming, readable
+from notes_hpc.report.naming import Naming, readable, telling_keys
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
@@ -61,7 +61,9 @@ def store(trained, out):
 
 
 def rescored(store, seconds):
-    return list(rescoring.rescore(store, read_models(Study(store, {}))[0], seconds).values())
+    return list(
+        rescoring.rescore(store.root / "rescored", read_models(Study(store, {}))[0], seconds).values()
+    )
 
 
 def test_the_page_stands_alone_and_its_statistics_are_right(store, trained):
@@ -238,8 +240,9 @@ def test_the_command_reports_on_an_empty_store(out):
 
 
 def traces(*runs):
-    """Each run maps a cost, in solves and seconds alike, to its best objective."""
-    return [Trace(np.array([*run]), np.array([*run], float), np.array([*run.values()])) for run in runs]
+    """Each run maps a cost, in solves and CPU seconds alike, to its best objective. Wall time is longer."""
+    costs = [np.array([*run], float) for run in runs]
+    return [Trace(one, 7 * one, one, np.array([*run.values()])) for one, run in zip(costs, runs, strict=True)]
 
 
 def test_payback_compares_the_time_to_a_target_that_both_reach():
@@ -249,9 +252,50 @@ def test_payback_compares_the_time_to_a_target_that_both_reach():
     assert won == ("topopt", 250, 3, 6)
     assert (won.payback_runs(100), lost.payback_runs(100), lost.payback_runs(None)) == (34, np.inf, np.inf)
     assert np.isnan(won.payback_runs(None))
+    wall_only = [one._replace(cpu_seconds=np.nan * one.seconds) for one in topopt]
+    assert np.isnan(payback.race(notes, wall_only, "topopt", -1).payback_runs(100))
 
 
 def test_a_run_ranks_last_until_it_has_a_value():
     costs, (_, median, _) = convergence.quartiles(traces({1: 9, 4: 2}, {2: 7, 3: 5}, {8: 1}), "solves", -1)
     assert np.isnan(median[costs < 1.99]).all()
     assert (median[costs > 2][0], median[costs > 4][0], median[-1]) == (9, 5, 2)
+
+
+def test_failed_solves_are_shown_and_waiting_is_not_cpu_time(write_job, out):
+    overrides = {"problem.nan_above": 0.45, "problem.sleep_seconds": 0.01, "search.method": "cma-pixels"}
+    [row] = run(write_job(), out, executor="serial", overrides=overrides).table().itertuples()
+    html = page.write_report(Store.open(out), {}, 0).read_text()
+    assert f"{row.failed_solves} of 60 solves failed" in html
+    assert f"{row.failed_solves / 60:.0%} of the solves failed for standin:Match" in html
+    assert f"<b>{tables.seconds_text(row.cpu_seconds)}</b>of CPU time" in html
+    assert f"<b>{tables.seconds_text(row.seconds)}</b>of wall time" in html
+    assert row.cpu_seconds < row.seconds - 0.5
+
+
+def test_runs_with_only_wall_time_get_no_cpu_figure(out):
+    html = page.write_report(Store.open(ROOT / "tests/results/format_1/store"), {}, 0, out).read_text()
+    assert "of CPU time in runs" not in html
+    assert "against wall seconds" in html
+    assert pd.read_csv(out / "summary.csv")["median_cpu_seconds"].isna().all()
+
+
+def test_versions_of_a_users_code_are_always_told_apart():
+    sweeps = [{"problem.x": x, "problem.source_digest": code} for x, code in enumerate("aab")]
+    assert telling_keys(sweeps) == ["problem.x", "problem.source_digest"]
+
+
+def test_a_read_only_store_is_reported_on_in_the_working_folder(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "out-report" / "index.html"
+    assert cli("report", store.root, launcher=read_only(store.root)).stdout.strip() == str(path)
+    assert "true designs" in path.read_text()
+    assert len(list(path.parent.glob("rescored/*.json"))) == 1
+
+
+def test_a_report_takes_no_folder_that_holds_other_files(out, tmp_path):
+    Store.inspect(out).create()
+    for _ in range(2):
+        assert page.write_report(Store.open(out), {}, 0, tmp_path / "mine") == tmp_path / "mine/index.html"
+    with pytest.raises(InputError, match="holds other files"):
+        page.write_report(Store.open(out), {}, 0, tmp_path)
