@@ -3,11 +3,11 @@
 from itertools import pairwise
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from notes_hpc.settings import Settings
 
-type Widths = tuple[Annotated[int, Field(ge=1, le=8192)], ...]
+type Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], Field(max_length=16)]
 
 _STEP_OVERHEAD_SECONDS = 5e-4
 _SECONDS_PER_PRODUCT = 7e-11  # one multiply-add, forward and backward
@@ -18,7 +18,7 @@ class TrainingSettings(Settings):
     revision: ClassVar[int] = 1  # raise it when the same settings give other weights
 
     seed: NonNegativeInt = 0
-    latent_size: PositiveInt = 25
+    latent_size: int = Field(default=25, ge=1, le=8192)
     validation_fraction: float = Field(default=0.1, ge=0, lt=1)  # of the families
 
     # Hidden layers. Each network then has one more layer, of `basis_size` outputs.
@@ -28,9 +28,9 @@ class TrainingSettings(Settings):
     fourier_features: int = Field(default=64, ge=0, le=4096)  # sine and cosine pairs; 0 gives a plain trunk
     fourier_scale: PositiveFloat = 12.0  # spread of random frequencies, in cycles along the longest axis
 
-    steps: PositiveInt = 10_000
-    designs_per_step: PositiveInt = 128
-    cells_per_step: PositiveInt = 1024
+    steps: int = Field(default=10_000, ge=1, le=10**8)
+    designs_per_step: int = Field(default=128, ge=1, le=2**16)
+    cells_per_step: int = Field(default=1024, ge=1, le=2**22)
     learning_rate: PositiveFloat = 3e-3
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     latent_noise: NonNegativeFloat = 0.0  # standard deviation added to the whitened latents
@@ -38,7 +38,7 @@ class TrainingSettings(Settings):
     # beta rises geometrically over equal stages, and the finished decoder keeps the last value.
     beta_start: PositiveFloat = 1.0
     beta_end: PositiveFloat = 4.0
-    beta_stages: PositiveInt = 10
+    beta_stages: int = Field(default=10, ge=1, le=10_000)
     binarisation: NonNegativeFloat = 0.5  # alpha, the weight of mean(v (1 - v))
 
     device: Literal["auto", "cpu", "cuda"] = "auto"

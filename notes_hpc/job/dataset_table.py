@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from notes_hpc.errors import InputError
 from notes_hpc.files.options import ReadOptions
@@ -44,7 +44,7 @@ class ImportSettings(ReadOptions):
 class LoopSettings(Settings):
     rounds: int = Field(0, ge=0, le=100)
     searches: int = Field(4, ge=1, le=10_000)  # in each round
-    search_solves: PositiveInt = 500
+    search_solves: int = Field(500, ge=1, le=10_000_000)
 
 
 class ConditionSettings(Settings):

@@ -112,6 +112,7 @@ class ModelPlanner:
         changes = ConditionSettings(**part_of(table, ConditionSettings)).problem
         kind, problem = point.problem_with(changes)
         recipe = recipe_for(problem, recipe_part(table))
+        recipe.check_size(problem.shape)
         settings = ImportSettings(**part_of(table, ImportSettings))
         extras: Table = {"problem": changes} if changes else {}
         # It keeps the recipe alive, so the id cannot pass to another.

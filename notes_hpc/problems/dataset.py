@@ -1,18 +1,24 @@
 """Training designs, and the interface of the generators that make them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from notes_hpc.arrays import Booleans, Floats, Integers, NamedArrays, Singles
+from notes_hpc.errors import InputError
 from notes_hpc.settings import Settings
 
 _CONDITION_PREFIX = "condition_"
 _MAX_BATCHES = 100_000
+_MAX_BATCH_CELLS, _MAX_DATASET_CELLS = 4 * 10**9, 10**11
+MAX_COUNT = 10_000
+
+type Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]  # of designs, starts or conditions in a batch
 
 
 @dataclass(frozen=True)
@@ -107,6 +113,16 @@ class DatasetRecipe(Settings, ABC):
     def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
         """Forecast the largest (count, *grid) of one batch's designs, given the shape of the job's own."""
         return (256, *design_shape)
+
+    def check_size(self, design_shape: tuple[int, ...]) -> None:
+        """Refuse settings that are each within their limits, but together make too many cells to hold."""
+        cells = math.prod(self.batch_shape(design_shape))
+        for what, total, limit in (
+            ("a batch", cells, _MAX_BATCH_CELLS),
+            ("the dataset", cells * self.batches, _MAX_DATASET_CELLS),
+        ):
+            if total > limit:
+                raise InputError(f"the designs of {what} would have {total:,} cells; the limit is {limit:,}")
 
     def align(self, designs: Singles) -> Singles:
         """One representative of each design's symmetry class."""

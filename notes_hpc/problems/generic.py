@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, PositiveInt, PrivateAttr
 
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Problem
-from notes_hpc.problems.dataset import DatasetRecipe, Samples, resampled
+from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples, resampled
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, lbfgs
 from notes_hpc.settings import digest, files_located_by, locate_file
 
@@ -40,7 +40,7 @@ class _ForAProblem(DatasetRecipe):
         "latent_noise": 0.2,
     }
 
-    feature_size: PositiveFloat = 0.06  # of random fields, as a share of the longest side
+    feature_size: float = Field(default=0.06, gt=0, le=10)  # of random fields, as a share of the longest side
 
     _problem: Problem
 
@@ -112,8 +112,8 @@ class DescentRecipe(_ForAProblem):
     revision: ClassVar[int] = 2
 
     batches: PositiveInt = 16
-    starts: PositiveInt = 4  # in each batch
-    solves: int = Field(default=120, ge=SOLVES_TO_DESCEND)  # for each start, with a gradient counted as two
+    starts: Count = 4  # in each batch
+    solves: int = Field(default=120, ge=SOLVES_TO_DESCEND, le=MAX_COUNT)  # a start; a gradient is two
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # drawn anew for each start
 
     _files: dict[str, Path] = PrivateAttr(default_factory=dict)  # that the problem reads, for the workers

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from notes_hpc.arrays import Singles
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
 
 _SECONDS_PER_CELL = 2e-8
 
@@ -19,7 +19,7 @@ class RandomRecipe(DatasetRecipe):
 
     recipe: Literal["random"] = "random"
     batches: PositiveInt = 8
-    designs_per_batch: PositiveInt = 256
+    designs_per_batch: Count = 256
     shape: tuple[PositiveInt, ...]
     fill: float = Field(default=0.5, gt=0, lt=1)  # each cell's chance of being solid
 

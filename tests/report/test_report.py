@@ -182,7 +182,8 @@ def test_different_settings_never_share_a_label(settings):
 def test_a_worst_case_is_shown_beside_the_nominal_one(store):
     study = Study(store, {})
     for one in study.runs:
-        one["row"] |= {"efficiency_100_orders": one["row"]["objective"]}
+        del one["row"]["objective_converged"]
+        one["row"] |= dict.fromkeys(["efficiency_100_orders", "efficiency_meent"], one["row"]["objective"])
     assert tables.other_measures(study.arms) == []
     for one in study.runs:
         one["row"] |= {

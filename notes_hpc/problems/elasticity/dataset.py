@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.errors import RunError
-from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples
 from notes_hpc.problems.elasticity.beam import MBBBeam
 from notes_hpc.problems.elasticity.described import ElasticStructure
 from notes_hpc.problems.elasticity.layout import Layout
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 type Side = Annotated[int, Field(ge=2, le=MAX_SIDE_ELEMENTS)]
 type Volume = Annotated[float, Field(gt=0, lt=1)]
+type Restarts = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+type Radius = Annotated[float, Field(gt=0, le=MAX_COUNT)]
+type Radii = Annotated[tuple[Radius, ...], Field(min_length=1, max_length=100)]
 
 _FILTER_RADII = (2, 1.4, 2, 1.4, 2, 1.4, 2, 4, 3, 4, 3, 4)
 _PARENTS = 4  # a restart perturbs one of this many best designs at a volume
@@ -47,13 +50,19 @@ class BeamRecipe(DatasetRecipe):
     height: Side = 64
     # In elements, taken by the batches in turn. Narrow filters give the many members that suit fine grids,
     # and wide ones the few that suit coarse grids.
-    filter_radii: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = _FILTER_RADII
-    volumes: Annotated[tuple[Volume, ...], Field(min_length=1)] = (0.25, 0.35, 0.4, 0.45, 0.55)
+    filter_radii: Radii = _FILTER_RADII
+    volumes: Annotated[tuple[Volume, ...], Field(min_length=1, max_length=100)] = (
+        0.25,
+        0.35,
+        0.4,
+        0.45,
+        0.55,
+    )
     # These three count per batch and volume.
-    starts: PositiveInt = 6
-    restarts: NonNegativeInt = 50
-    keep: PositiveInt = 24
-    solves: PositiveInt = 40  # for each start and restart
+    starts: Count = 6
+    restarts: Restarts = 50
+    keep: Count = 24
+    solves: Count = 40  # for each start and restart
     max_excess: NonNegativeFloat = 0.03  # of a kept design's compliance, relative to the best beside it
     variant_volume: NonNegativeFloat = 0.015  # that an erosion removes, and a dilation adds
 
@@ -154,8 +163,8 @@ class StructureRecipe(BeamRecipe):
 
     layout: Layout | None = None  # None is the MBB beam
     batches: PositiveInt = 4
-    filter_radii: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (2, 1.4, 2, 4)
-    restarts: NonNegativeInt = 40
+    filter_radii: Radii = (2, 1.4, 2, 4)
+    restarts: Restarts = 40
 
     def _build(self, settings: dict[str, Any]) -> Elasticity:
         return ElasticStructure(**dict(self.layout), **settings) if self.layout else MBBBeam(**settings)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from notes_hpc.arrays import Floats, Singles
-from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
 from notes_hpc.problems.elasticity.beam import MBBBeam
 from notes_hpc.problems.elasticity.dataset import Side, Volume
 from notes_hpc.problems.optimisers import lbfgs
@@ -35,11 +35,11 @@ class PaperBeamRecipe(DatasetRecipe):
 
     recipe: Literal["paper"] = "paper"
     batches: PositiveInt = 78
-    designs_per_batch: PositiveInt = 11
+    designs_per_batch: Count = 11
     width: Side = 192
     height: Side = 64
     volume: Volume = 0.4
-    solves: PositiveInt = 100  # the most for each design, each with a gradient
+    solves: Count = 100  # the most for each design, each with a gradient
 
     def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
         return self.designs_per_batch, self.height, self.width

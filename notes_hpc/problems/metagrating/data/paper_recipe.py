@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from notes_hpc.arrays import Floats, NamedArrays, Singles
 from notes_hpc.errors import InputError
-from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
 from notes_hpc.problems.metagrating.geometry import aligned
 from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.optimisers import Options
@@ -33,7 +33,7 @@ class PaperGratingRecipe(DatasetRecipe):
 
     recipe: Literal["paper"] = "paper"
     batches: PositiveInt = 64
-    designs_per_batch: PositiveInt = 96
+    designs_per_batch: Count = 96
     min_efficiency: float = Field(default=0.9, ge=0, lt=1)
     wavelength_nm: tuple[float, float] = (800, 1200)
     angle_deg: tuple[float, float] = (35, 75)

@@ -11,17 +11,18 @@ from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError
-from notes_hpc.problems.dataset import DatasetRecipe, Samples
+from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples
 from notes_hpc.problems.metagrating.data.coverage import USUAL_DATA
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, runs
 from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.metagrating.specification import USUAL_STACK
 
 type Range[Bound] = tuple[Bound, Bound]
+type _Compared = Annotated[int, Field(ge=1, le=200)]  # all pairs of these designs are held at once
 
 _WALK_STEP = 0.15  # standard deviation, as a share of each range
 _MAX_REFUSED_STEPS = 10_000
@@ -42,9 +43,9 @@ class GratingRecipe(DatasetRecipe):
     }
 
     batches: PositiveInt = 64  # walks
-    conditions_per_batch: PositiveInt = 16
-    designs_per_condition: PositiveInt = 6
-    random_starts: PositiveInt = 5  # at each condition, and four times as many at a walk's first
+    conditions_per_batch: Count = 16
+    designs_per_condition: _Compared = 6
+    random_starts: _Compared = 5  # at each condition, and four times as many at a walk's first
 
     wavelength_nm: Range[float] = USUAL_DATA["wavelength_nm"]
     angle_deg: Range[float] = USUAL_DATA["angle_deg"]
@@ -55,14 +56,15 @@ class GratingRecipe(DatasetRecipe):
     cover: float = USUAL_DATA["cover"]
     order: int = USUAL_DATA["order"]
     polarisation: Literal["TM", "TE", "both"] = USUAL_DATA["polarisation"]  # both: their mean
-    held_out: tuple[tuple[float, float], ...] = ()  # [wavelength_nm, angle_deg] pairs to keep clear of
+    # [wavelength_nm, angle_deg] pairs to keep clear of
+    held_out: tuple[tuple[float, float], ...] = Field(default=(), max_length=MAX_COUNT)
     clearance_nm: NonNegativeFloat = 15
     clearance_deg: NonNegativeFloat = 2
 
     cells: int = 256
     ridges: Range[Annotated[int, Field(ge=1, le=100)]] = (2, 8)
-    min_feature_cells: PositiveInt = 2
-    min_difference_cells: NonNegativeInt = 12  # between the designs kept at one condition
+    min_feature_cells: Count = 2
+    min_difference_cells: int = Field(default=12, ge=0, le=MAX_COUNT)  # between designs kept at a condition
     search_orders: int = Field(default=15, ge=1, le=500)
     orders: int = 40  # of the stored efficiencies
 
