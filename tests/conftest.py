@@ -14,7 +14,16 @@ settings.load_profile("seeded")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 - at Ray's own 15, its workers wait for every other test
 
 # The Slurm tests mostly wait, and those beside them at the start leave the solvers for them to compile.
-LONGEST_FILES = ("test_cluster", "test_failures", "test_kills", "test_executors", "test_stages", "test_ray")
+LONGEST_FILES = (
+    "test_cluster",
+    "test_failures",
+    "test_kills",
+    "test_executors",
+    "test_stages",
+    "test_ray",
+    "test_simd",
+    "test_objects",
+)
 
 
 def pytest_configure(config):
