@@ -78,7 +78,7 @@ class ModelPlanner:
         if not reason:
             return shipped
         if search.can_do_without_decoder(problem):
-            return shipped if problem.borrows_shipped_decoder else None
+            return None
         return self._recipe(point, reason)
 
     def _file(self, name: str, problem: Problem) -> ModelFile:

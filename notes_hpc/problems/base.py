@@ -170,11 +170,6 @@ class Problem(Settings, ABC):
         """Empty if a decoder that records this [dataset] table was trained on conditions like these."""
         return ""
 
-    @property
-    def borrows_shipped_decoder(self) -> bool:
-        """Whether `notes-plus` gains by starting from the shipped decoder even outside its ranges."""
-        return False
-
     def draw(self, axes: "Axes", design: Floats) -> None:
         picture = np.atleast_2d(design.mean(axis=tuple(range(design.ndim - 2))))  # a solid is seen through
         axes.imshow(picture, cmap="gray_r", vmin=0, vmax=1, aspect="equal" if design.ndim > 1 else "auto")

@@ -174,14 +174,15 @@ METHODS = {
         lambda *arguments: Plus(*arguments).search(),
         {"population": 12, "sigma0": 0.3, **_PLUS_DEFAULTS},
         uses_decoder=True,
+        revision=2,
         fit=_fit_plus,
     ),
     "notes": Method(partial(_cma, "latent"), _CMA_DEFAULTS, uses_decoder=True, extendable=True),
     "cma-pca": Method(partial(_cma, "pca"), _CMA_DEFAULTS, uses_decoder=True, extendable=True),
     "cma-pixels": Method(partial(_cma, "pixels"), _CMA_DEFAULTS, uses_decoder=False, extendable=True),
     "lbfgs-deeponet": Method(
-        _latent_lbfgs, {"start_scale": 1.0, "starts": None}, uses_decoder=True, fit=_fit_gradients
+        _latent_lbfgs, {"start_scale": 1.0, "starts": None}, uses_decoder=True, revision=2, fit=_fit_gradients
     ),
-    "topopt": Method(_topopt, _TOPOPT_DEFAULTS, uses_decoder=False, fit=_fit_topopt),
-    "glonet": Method(_glonet, {"population": 5}, uses_decoder=False, fit=_fit_glonet),
+    "topopt": Method(_topopt, _TOPOPT_DEFAULTS, uses_decoder=False, revision=2, fit=_fit_topopt),
+    "glonet": Method(_glonet, {"population": 5}, uses_decoder=False, revision=2, fit=_fit_glonet),
 }

@@ -44,7 +44,7 @@ def refiner_for(problem: Problem, *, gradients: bool) -> Refiner | None:
     """Choose the polish. With None, each round is CMA-ES in the latent space, which needs a decoder."""
     own = problem.refiner()
     if gradients:
-        return own or PixelRefiner()
+        return own or PixelRefiner(problem.shape)
     return own if own and own.cma_space else None
 
 
@@ -63,11 +63,13 @@ class Plus:
         evaluator = self._evaluator
         if "starts" not in evaluator.state:
             self._mark(0, self._screened(), [])
-        while evaluator.remaining >= (SOLVES_TO_DESCEND if self._settings.gradients else 1):
+        least = SOLVES_TO_DESCEND if self._settings.gradients else 1
+        while evaluator.remaining >= least or "start" in evaluator.state:  # a resumed round is finished
             self._round()
         if evaluator.remaining and math.isinf(evaluator.least_loss):
             size = evaluator.latent_size or math.prod(self._problem.shape)
-            evaluator.losses(np.zeros((1, size)), "latent" if self._decoder else "pixels")
+            vector = np.random.default_rng(self._seed).standard_normal((1, size))
+            evaluator.losses(vector, "latent" if self._decoder else "pixels")
         return "used its budget"
 
     def _screened(self) -> Floats:
@@ -127,8 +129,9 @@ class Plus:
         if refiner is None:
             return latent
         solves = self._settings.latent_solves
-        if solves is None:
-            solves = min(int(_LATENT_SHARE * evaluator.budget), _MOST_LATENT_SOLVES)
+        if solves is None:  # before a polish by gradients, it gains nothing and costs more than the solves
+            share = 0 if self._settings.gradients else _LATENT_SHARE
+            solves = min(int(share * evaluator.budget), _MOST_LATENT_SOLVES)
         if 2 * self._settings.population <= solves <= evaluator.remaining / 2:
             latent = self._evolve_latent(latent, random, solves, math.inf).vector
         return refiner.start(grid_of(self._decoder, self._problem.shape).logits(latent[None])[0])

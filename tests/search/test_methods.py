@@ -41,16 +41,43 @@ ON_BEAMS = [
     for start in ("uniform", "random")
 ]
 CASES = [(Metagrating(**GRATING), one) for one in ON_GRATINGS] + [(MBBBeam(**BEAM), one) for one in ON_BEAMS]
+
+
+class OwnBeam(MBBBeam):
+    """A user's problem with gradients: it has no decoder and no optimiser of its own."""
+
+    shipped_decoder = None
+
+    def refiner(self):
+        return None
+
+    def optimisers(self):
+        return {}
+
+
+def bracket(force=1.0, **changes):
+    return ElasticStructure(
+        **{"width": 36, "height": 18, "volume": 0.3} | changes,
+        size=[2, 1],
+        supports=[{"x": 0}],
+        load_cases=[{"loads": [{"x": 2, "y": 0.3, "force": [0, -force]}]}],
+        regions=[{"fill": "void", "x": [1.2, 2], "y": [0.7, 1]}, {"fill": "solid", "x": [0, 0.1]}],
+    )
+
+
+ALL_CASES = [*CASES, (bracket(), {}), (OwnBeam(**BEAM), {})]
 every_case = pytest.mark.parametrize(
-    ("problem", "table"), CASES, ids=[f"{type(p).__name__}-{'-'.join(t.values())}" for p, t in CASES]
+    ("problem", "table"), ALL_CASES, ids=[f"{type(p).__name__}-{'-'.join(t.values())}" for p, t in ALL_CASES]
 )
 
 
-def search(problem, table, solves, seed=0, history=None, calls=None, failing_share=0):
+def search(problem, table, solves, seed=0, history=None, calls=None, failing_share=0, unit=1):
     """The evaluator after a search, or after `calls` batches, and the solves that it really made."""
     settings = SearchSettings(solves=solves, **table).suited_to(problem)
     method, made = METHODS[settings.method], []
     decoder = (DECODER if len(problem.shape) == 1 else BEAM_DECODER) if method.uses_decoder else None
+    if not problem.shipped_decoder and settings.can_do_without_decoder(problem):
+        decoder = None
     scorer = LocalScorer(problem, decoder and decoder.on_grid(problem.shape))
 
     def score(vectors, query):
@@ -59,7 +86,8 @@ def search(problem, table, solves, seed=0, history=None, calls=None, failing_sha
         made.append(len(vectors) * (1 + query.gradient) * problem.corners)
         scores = scorer.score(vectors, query)
         scores.objectives[[zlib.crc32(one.tobytes()) < failing_share * 2**32 for one in vectors]] = np.nan
-        return scores
+        gradients = tuple(unit * gradient for gradient in scores.gradients)
+        return scores._replace(objectives=unit * scores.objectives, gradients=gradients)
 
     evaluator = Evaluator(
         score,
@@ -103,6 +131,67 @@ def test_it_resumes_to_the_same_bits_and_solves_nothing_twice(problem, table, mo
         assert made
     assert total == solves == whole.solves <= 301
     assert bits(part) == bits(whole)
+
+
+@every_case
+def test_the_objectives_unit_does_not_change_a_search(problem, table):
+    """Powers of two near 1e-12 and 1e12 round almost nothing, so histories compare solve by solve."""
+    # Which solves fail follows from a vector's bits, which the logarithm in optimality criteria does change.
+    attempt = partial(search, problem, table, 100, failing_share=0.03 if problem.maximise else 0)
+    usual = attempt()[0].history()["objectives"]
+    for unit in (2.0**-40, 2.0**40):
+        np.testing.assert_allclose(attempt(unit=unit)[0].history()["objectives"] / unit, usual, rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["direct", "petsc"])
+@pytest.mark.parametrize("table", [{}, {"method": "topopt"}, {"method": "topopt", "variant": "lbfgs"}])
+def test_the_unit_of_force_does_not_change_a_structure(table, solver):
+    small, usual, large = (
+        search(bracket(force, solver=solver), table, 60)[0].best().objective / force**2
+        for force in (1e-6, 1.0, 1e6)
+    )
+    assert [small, large] == pytest.approx([usual, usual], rel=1e-3)
+
+
+@every_case
+@pytest.mark.parametrize("solves", [2, 100])
+def test_seeds_start_and_end_apart_unless_the_start_is_uniform(problem, table, solves):
+    first, second = (search(problem, table, solves, seed)[0] for seed in (3, 4))
+    is_uniform = table.get("start") == "uniform"
+    assert (first.best().objective == second.best().objective) == is_uniform
+    assert (first.history()["objectives"][0] == second.history()["objectives"][0]) == is_uniform
+
+
+@pytest.mark.parametrize("solves", [60, 400])
+@pytest.mark.parametrize("problem", [bracket(width=60, height=30), OwnBeam(width=42, height=14, volume=0.4)])
+def test_without_a_decoder_notes_plus_beats_topopt(problem, solves):
+    plus, topopt = (
+        np.mean([search(problem, table, solves, seed)[0].best().objective for seed in range(3)])
+        for table in ({}, {"method": "topopt"})
+    )
+    assert plus < topopt
+
+
+@pytest.mark.parametrize("solves", [31, 50, 200])
+def test_a_fresh_start_solves_only_designs_of_the_right_volume(solves, monkeypatch):
+    problem, solved, score = bracket(), [], LocalScorer.score
+
+    def recording(scorer, vectors, query):
+        solved.extend(vectors.copy())
+        return score(scorer, vectors, query)
+
+    monkeypatch.setattr(LocalScorer, "score", recording)
+    search(problem, {}, solves)
+    np.testing.assert_allclose(np.mean(solved, axis=1), problem.volume, rtol=1e-9)
+    assert 0 <= np.min(solved) < np.max(solved) <= 1
+
+
+@pytest.mark.parametrize("solves", [21, 22, 61])
+@pytest.mark.parametrize("problem", [bracket(), OwnBeam(**BEAM)])
+def test_notes_plus_resumes_just_before_its_last_solve(problem, solves):
+    whole, made = search(problem, {}, solves)
+    part, _ = search(problem, {}, solves, calls=(made - 1) // 2)
+    assert bits(search(problem, {}, solves, history=part.checkpoint())[0]) == bits(whole)
 
 
 CONSTRAINED = {

@@ -16,7 +16,7 @@ from notes_hpc.problems.elasticity.optimality import LOGIT_BOUND
 
 
 def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:
-    return random.uniform(0.05, 0.8) * _smooth_noise(random, shape, random.uniform(0.04, 0.15))
+    return random.uniform(0.05, 0.8) * smooth_noise(random, shape, random.uniform(0.04, 0.15))
 
 
 def refined_logits(fractions: Floats, shape: tuple[int, int]) -> Floats:
@@ -38,7 +38,7 @@ def perturbed_logits(random: Generator, parent: Floats, partners: Sequence[Float
             melted = _blur(parent, random.uniform(0.08, 0.2))
             return _logits(blurred + _patch(random, parent.shape) * (melted - blurred))
         case "noise":
-            return _logits(blurred) + random.uniform(0.5, 2) * _smooth_noise(random, parent.shape, 0.05)
+            return _logits(blurred) + random.uniform(0.5, 2) * smooth_noise(random, parent.shape, 0.05)
         case _:
             partner = _blur(partners[int(random.integers(len(partners)))], 0.025)
             return _logits(blurred + _side(random, parent.shape) * (partner - blurred))
@@ -54,7 +54,7 @@ def _blur(values: Floats, sigma_sides: float) -> Floats:
     return blurred
 
 
-def _smooth_noise(random: Generator, shape: tuple[int, ...], sigma_sides: float) -> Floats:
+def smooth_noise(random: Generator, shape: tuple[int, ...], sigma_sides: float) -> Floats:
     noise = _blur(random.standard_normal(shape), sigma_sides)
     return noise / float(np.sqrt(np.mean(noise**2)))
 

@@ -17,7 +17,7 @@ _HIDDEN = 64
 _LEAK = 0.2
 _BLUR_PERIODS = 0.004
 _STEEPNESS_RANGE = (3.0, 30.0)
-_TEMPERATURE = 0.1
+_TEMPERATURE = 0.1  # as a share of the best efficiency in the batch
 _RATE_SUM = 1.0  # the learning rate times the steps: a short budget takes long strides
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _SAMPLED_SHARE = 0.05  # of the budget, kept to score thresholded designs from the trained generator
@@ -61,7 +61,8 @@ def _generate(weights: NamedArrays, noise: Floats) -> tuple[Floats, Floats]:
 def _gradients(weights: NamedArrays, noise: Floats, steepness: float, solves: Solves) -> NamedArrays:
     hidden, logits = _generate(weights, noise)
     losses, by_logits = solves.gradients(steepness * logits, "pixels")
-    emphasis = np.nan_to_num(np.exp((np.fmin.reduce(losses) - losses) / _TEMPERATURE))
+    unit = abs(np.fmin.reduce(losses, initial=0.0)) or 1.0
+    emphasis = np.nan_to_num(np.exp((np.fmin.reduce(losses) - losses) / (_TEMPERATURE * unit)))
     by_output = blurred(emphasis[:, None] * steepness * by_logits, _BLUR_PERIODS)
     by_hidden = by_output @ weights["outer"].T * np.where(hidden > 0, 1, _LEAK)
     return {
@@ -78,6 +79,10 @@ def _adam_step(state: NamedArrays, gradients: NamedArrays, rate: float) -> Named
     for name, gradient in gradients.items():
         mean = _MOMENTUM * state[f"{name}_mean"] + (1 - _MOMENTUM) * gradient
         square = _SQUARES_MOMENTUM * state[f"{name}_square"] + (1 - _SQUARES_MOMENTUM) * gradient**2
-        move = mean / (1 - _MOMENTUM**step) / (np.sqrt(square / (1 - _SQUARES_MOMENTUM**step)) + 1e-12)
+        move = (
+            mean
+            / (1 - _MOMENTUM**step)
+            / (np.sqrt(square / (1 - _SQUARES_MOMENTUM**step)) + np.finfo(float).tiny)
+        )
         stepped |= {name: state[name] - rate * move, f"{name}_mean": mean, f"{name}_square": square}
     return state | stepped

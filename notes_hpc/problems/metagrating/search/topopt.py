@@ -13,6 +13,7 @@ from notes_hpc.problems.metagrating.search.starts import random_widths
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Loss, Options, Solves, lbfgs, loss_in
 
 _WIDTH_STEPS, _POLISH_STEPS = 50, 10
+_FIRST_STEP_PERIODS = 0.02
 
 _BLUR_PERIODS = 0.01
 _START_BLUR_PERIODS = 0.02
@@ -47,13 +48,16 @@ def descend_widths(
 ) -> None:
     """L-BFGS on the widths of a random number of ridges, then on whole cells beside their edges."""
     cells, min_cells = problem.cells, problem.min_cells
-    widths, _ = ridges.optimise_widths(
-        _efficiency(loss_in("widths", solves)),
-        random_widths(problem.stack, ridges.most_ridges(cells, min_cells), random),
-        min_width=np.divide(min_cells, cells),
-        solves=_WIDTH_STEPS,
-    )
-    polish_and_score(problem, solves, design_of(widths, cells))
+    start = random_widths(problem.stack, ridges.most_ridges(cells, min_cells), random)
+    bounded, by_widths = ridges.Shares(len(start), np.divide(min_cells, cells)), loss_in("widths", solves)
+
+    def loss(shares: Floats) -> tuple[float, Floats]:
+        value, gradient = by_widths(bounded.widths(shares))
+        return value, bounded.gradient(shares, gradient)
+
+    shares, bounds = bounded.of(start, _FIRST_STEP_PERIODS), (ridges.LEAST_SHARE, np.inf)
+    shares = lbfgs(loss, shares, steps=_WIDTH_STEPS, tolerance=1e-5, bounds=bounds).vector
+    polish_and_score(problem, solves, design_of(bounded.widths(shares), cells))
 
 
 def descend_cells(
