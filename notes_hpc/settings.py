@@ -28,7 +28,7 @@ brief = reprlib.Repr(maxstring=100, maxother=100, maxlevel=3).repr  # a value, c
 
 
 def expand_home(path: str | Path) -> Path:
-    """The shell leaves the tilde of --out=~/results, and Python has no shell."""
+    """Expand a leading tilde, which the shell leaves in --out=~/results and which Python leaves too."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 - never raises
 
 
@@ -36,12 +36,17 @@ _locator: ContextVar[Callable[[str], Path]] = ContextVar("locator", default=expa
 
 
 def locate_file(name: str | Path) -> Path:
-    """The file that a setting names. Validators call this, so that a job can rebase and freeze its inputs."""
+    """Return the path of the file that a setting names.
+
+    Call this while a problem is being built, so that the job can find the file beside itself, hash it and
+    freeze it.
+    """
     return _locator.get()(str(name)).absolute()
 
 
 @contextmanager
 def files_located_by(locator: Callable[[str], Path]) -> Iterator[None]:
+    """Have `locate_file` find files through `locator` for the length of the block."""
     token = _locator.set(locator)
     try:
         yield
@@ -50,6 +55,7 @@ def files_located_by(locator: Callable[[str], Path]) -> Iterator[None]:
 
 
 def read_file(path: Path, what: str, max_bytes: int = MAX_INPUT_BYTES) -> bytes:
+    """Return a file's bytes. If it is unreadable or too large, raise an error that calls it `what`."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -72,13 +78,14 @@ def within(table: str) -> Iterator[None]:
 
 
 def digest(content: bytes | Mapping[str, Any]) -> str:
-    """Sixteen hex digits that stand for a file's bytes or a table's values."""
+    """Return sixteen hex digits that stand for a file's bytes or a table's values."""
     if not isinstance(content, bytes):
         content = json.dumps(content, sort_keys=True).encode()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> InputError:
+    """Make the error for an unknown name, which suggests the nearest known one."""
     names = sorted(known)
     spellings = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(str(given).lower(), spellings, n=1)
@@ -101,7 +108,7 @@ def _describe_all(errors: list[ErrorDetails]) -> str:
     # pydantic leaves bad entries out of a list, and then finds the list too short.
     holders = {error["loc"][:-1] for error in errors}
     faults = [error for error in errors if error["type"] != "too_short" or error["loc"] not in holders]
-    more = f"; and {len(faults) - _FAULTS_SHOWN:,} more" * (len(faults) > _FAULTS_SHOWN)
+    more = f"; and {len(faults) - _FAULTS_SHOWN:,} more" if len(faults) > _FAULTS_SHOWN else ""
     return "; ".join(map(_describe, faults[:_FAULTS_SHOWN])) + more
 
 
@@ -117,7 +124,10 @@ def holds(value: object, kind: type) -> bool:
 
 
 class Settings(BaseModel):
-    """Build one by keyword. Bad values raise `InputError`, as do validators that raise `ValueError`."""
+    """A frozen table of settings, built by keyword.
+
+    A bad value raises `InputError`, as does a validator that raises `ValueError`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
 
@@ -147,13 +157,16 @@ class Settings(BaseModel):
         return values
 
     def identity(self) -> dict[str, Any]:
-        """Everything that results depend on, as JSON values. Override it to stand contents in for a path."""
+        """Return everything that results depend on, as JSON values.
+
+        Override this to put a file's contents in place of its path.
+        """
         neutral = self.neutral_values
         values = self.model_dump(mode="json")
         return {key: value for key, value in values.items() if key not in neutral or neutral[key] != value}
 
     def labels(self, table: str) -> dict[str, Any]:
-        """The settings as given, under dotted names, and what they resolved to where that differs."""
+        """Return the settings as given, under dotted names, and what they resolved to if that differs."""
         given = self.model_dump(mode="json")
         resolved = {
             f"{key}_resolved": value for key, value in self.identity().items() if given.get(key) != value

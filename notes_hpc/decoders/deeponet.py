@@ -42,6 +42,8 @@ class TrainingRecord:
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
+    """A trained DeepONet, which turns latents into the logits of designs on any grid."""
+
     weights: NamedArrays
     frequencies: Floats  # (dimensions, fourier_features)
     periodic: bool
@@ -50,17 +52,20 @@ class Decoder:
 
     @property
     def latent_size(self) -> int:
+        """The number of latents."""
         return len(self.weights["branch.0.weight"])
 
     @property
     def dimensions(self) -> int:
+        """The number of axes that a design has."""
         return len(self.frequencies)
 
     def on_grid(self, shape: tuple[int, ...], rows: slice = slice(None)) -> "GridDecoder":
-        """This decoder on a grid of any resolution, or on a range of its rows."""
+        """Prepare this decoder for a grid of any resolution, or for a range of that grid's rows."""
         return GridDecoder(self, tuple(shape), rows)
 
     def to_bytes(self) -> bytes:
+        """Return the contents of this decoder's model file."""
         record = {field.name: getattr(self.record, field.name) for field in fields(self.record)}
         conditions = record.pop("conditions")
         record_arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
@@ -75,6 +80,7 @@ class Decoder:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Read a model file. Raise `InputError` if it is damaged or too new."""
         arrays, facts = model_file.unpack(Path(path))
 
         def group(prefix: str) -> dict[str, Any]:
@@ -85,7 +91,10 @@ class Decoder:
 
 
 class GridDecoder:
-    """A design's logits are the same to the last bit whatever its batch, and whichever rows are asked for."""
+    """A decoder prepared for one grid.
+
+    A design's logits are the same to the last bit whatever its batch, and whichever rows are asked for.
+    """
 
     def __init__(self, decoder: Decoder, shape: tuple[int, ...], rows: slice) -> None:
         if len(shape) != decoder.dimensions:
@@ -123,7 +132,7 @@ class GridDecoder:
         return network.trunk(decoder.weights, features)
 
     def logits(self, latents: ArrayLike) -> Floats:
-        """(batch, latent_size) whitened latents -> (batch, *shape) logits."""
+        """Turn (batch, latent_size) whitened latents into (batch, *shape) logits."""
         decoder = self._decoder
         batch = np.ascontiguousarray(latents, dtype=np.float32)
         if batch.shape[1:] != (decoder.latent_size,):
@@ -139,7 +148,7 @@ class GridDecoder:
         return flat[:, self._own_cells].reshape(len(batch), *self.shape)
 
     def latent_gradient(self, latent: ArrayLike, by_logits: Floats) -> Floats:
-        """These rows' part of one latent's gradient, from the gradient by the whole grid's logits."""
+        """Return these rows' part of the gradient by one latent, from that by the grid's logits."""
         tiled = np.zeros((len(self._tiles), self._tile_cells, 1), np.float32)
         tiled.reshape(-1)[self._own_cells] = by_logits[self._rows].ravel()
         by_coefficients, done = np.zeros(self._decoder.record.settings["basis_size"]), 0
@@ -150,7 +159,7 @@ class GridDecoder:
         return network.branch_gradient(weights, np.asarray(latent, np.float32), beta * by_coefficients)
 
     def linear_logits(self, latents: ArrayLike) -> Floats:
-        """The whole grid's logits from the principal components alone, interpolated to its resolution."""
+        """Return the whole grid's (batch, *grid) logits from the principal components alone."""
         mean = self._decoder.record.pca_mean.astype(np.float64)
         fills = [mean + np.einsum("k,k...", one, self._components) for one in np.asarray(latents, np.float64)]
         if mean.shape != self._grid:

@@ -16,13 +16,14 @@ _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 def beta_at(step: int, settings: TrainingSettings) -> float:
-    """Stages are counted back from the last step, so that training always ends at `beta_end`."""
+    """Return the steepness at a step. Stages count back from the end, so the last is at `beta_end`."""
     stages_left = (settings.steps - 1 - step) * settings.beta_stages // settings.steps
     exponent = stages_left / max(settings.beta_stages - 1, 1)
     return settings.beta_end * math.pow(settings.beta_start / settings.beta_end, exponent)
 
 
 def learning_rate_at(step: int, settings: TrainingSettings) -> float:
+    """Return the learning rate at a step, counted from 0."""
     if settings.schedule == "constant":
         return settings.learning_rate
     progress = (step + 0.5) / settings.steps
@@ -32,6 +33,7 @@ def learning_rate_at(step: int, settings: TrainingSettings) -> float:
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the torch device for the setting `device`."""
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("device = 'cuda', but torch finds no CUDA device: use 'auto' or 'cpu'")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
@@ -60,6 +62,7 @@ class Fit:
         return torch.tensor(values, device=self._device)
 
     def step(self) -> None:
+        """Take one step of Adam on a random minibatch."""
         settings = self._settings
         latents, features, targets = self._draw_minibatch()
         coefficients = network.branch(self._weights, latents)
@@ -97,12 +100,15 @@ class Fit:
         return latents, features, targets
 
     def weights(self) -> NamedArrays:
+        """Return a copy of the weights, as NumPy arrays."""
         return {name: values.numpy(force=True).copy() for name, values in self._weights.items()}
 
     def loss_curve(self) -> Floats:
+        """Return the mean loss over each of up to 200 equal spans of the steps."""
         return self._loss_totals[:, 0] / self._loss_totals[:, 1]
 
     def snapshot(self) -> NamedArrays:
+        """Return the weights, the optimiser's state and the progress, for `restore`."""
         adam = {
             f"{name}.{part}": self._adam.state[weight][part].numpy(force=True).copy()
             for name, weight in self._weights.items()
@@ -112,6 +118,7 @@ class Fit:
         return self.weights() | adam | progress
 
     def restore(self, snapshot: NamedArrays) -> None:
+        """Carry on from a snapshot."""
         self.steps_done = snapshot["steps_done"].item()
         self._loss_totals = snapshot["loss_totals"].copy()
         for name, weight in self._weights.items():

@@ -24,12 +24,14 @@ def _checksum(arrays: NamedArrays, facts: dict[str, Any]) -> str:
 
 
 def pack(arrays: NamedArrays, facts: dict[str, Any]) -> bytes:
+    """Return the bytes of a model file that holds these arrays and JSON values."""
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     header = {"format_version": FORMAT_VERSION, "checksum": _checksum(arrays, facts), "facts": facts}
     return safetensors.numpy.save(arrays, metadata={_METADATA_KEY: json.dumps(header, sort_keys=True)})
 
 
 def unpack(path: Path) -> tuple[NamedArrays, dict[str, Any]]:
+    """Read a model file's arrays and JSON values, after checking its version and checksum."""
     if not path.is_file():
         raise InputError(f"model {path} {'is not a file' if path.exists() else 'does not exist'}")
     try:

@@ -31,7 +31,7 @@ def _relu(values: Any) -> Any:
 
 
 def branch[Array: (Singles, Tensor)](weights: Mapping[str, Array], latents: Array) -> Array:
-    """(..., latent_size) -> the (..., basis_size) coefficients of each design."""
+    """Turn (..., latent_size) latents into the (..., basis_size) coefficients of each design."""
     return _perceptron(weights, "branch", latents)
 
 
@@ -49,7 +49,7 @@ def branch_gradient(weights: Mapping[str, Singles], latent: Singles, by_coeffici
 
 
 def trunk[Array: (Singles, Tensor)](weights: Mapping[str, Array], features: Array) -> Array:
-    """(cells, features) -> the (basis_size, cells) basis. Its last layer is activated, as in DeepXDE."""
+    """Turn (cells, features) into the (basis_size, cells) basis. As in DeepXDE, it ends in a ReLU."""
     basis: Array = _relu(_perceptron(weights, "trunk", features)).T
     return basis
 
@@ -57,12 +57,12 @@ def trunk[Array: (Singles, Tensor)](weights: Mapping[str, Array], features: Arra
 def combine[Array: (Singles, Tensor)](
     weights: Mapping[str, Array], coefficients: Array, basis: Array, beta: float
 ) -> Array:
-    """The logits. beta scales the small factors, which saves a pass over the cells."""
+    """Return the logits. Scaling the small factors by beta saves a pass over the cells."""
     return (beta * coefficients) @ basis + beta * weights["offset"]
 
 
 def cell_features(shape: tuple[int, ...], cells: Integers, frequencies: Floats, *, periodic: bool) -> Singles:
-    """The trunk's input at the centres of `cells`, which are flat indices into a grid scaled to [0, 1]."""
+    """Return the trunk's input at the centres of `cells`, flat indices into a grid scaled to [0, 1]."""
     positions = (np.stack(np.unravel_index(cells, shape), axis=1) + 0.5) / shape
     turns = sum(np.outer(along, cycles) for along, cycles in zip(positions.T, frequencies, strict=True))
     phases = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
@@ -75,7 +75,7 @@ def cell_features(shape: tuple[int, ...], cells: Integers, frequencies: Floats, 
 def draw_frequencies(
     shape: tuple[int, ...], settings: TrainingSettings, random: np.random.Generator, *, periodic: bool
 ) -> Floats:
-    """(dimensions, fourier_features) cycles along each axis, isotropic in the cells of `shape`."""
+    """Draw (dimensions, fourier_features) cycles along each axis, isotropic in the cells of `shape`."""
     if periodic and len(shape) == 1:
         return np.arange(1.0, settings.fourier_features + 1)[None]
     spread = settings.fourier_scale * np.array(shape)[:, None] / max(shape)
@@ -86,7 +86,7 @@ def draw_frequencies(
 def initial_weights(
     settings: TrainingSettings, feature_count: int, mean_design: float, random: np.random.Generator
 ) -> NamedArrays:
-    """Glorot normal weights and zero biases, with eta at the data's mean."""
+    """Draw Glorot normal weights, with zero biases and with eta at the data's mean."""
     weights: NamedArrays = {"offset": np.array([-mean_design])}
     for name, sizes in (
         ("branch", (settings.latent_size, *settings.branch_widths, settings.basis_size)),

@@ -14,13 +14,15 @@ _SMALLEST_VARIANCE_SHARE = 1e-10  # below it, a component is rounding error
 
 @dataclass(frozen=True, eq=False)
 class PrincipalComponents:
+    """The mean of some designs, and the directions in which they vary most."""
+
     mean: Floats
     components: Floats  # (size, cells), each as long as the standard deviation along it
     explained_variance: Floats
 
     @classmethod
     def fit(cls, designs: Singles, size: int, *, or_fewer: bool = False) -> Self:
-        """The first `size` components of (count, cells) designs."""
+        """Find the first `size` components of (count, cells) designs."""
         count, cells = designs.shape
         mean = designs.mean(axis=0, dtype=np.float64)
         centred = designs - mean
@@ -47,6 +49,6 @@ class PrincipalComponents:
         return cls(mean, components[::-1].copy(), variances[::-1] / total)
 
     def encode(self, designs: Singles) -> Singles:
-        """Latents, which have zero mean and unit variance over the fitted designs."""
+        """Return (count, size) latents, with zero mean and unit variance over the fitted designs."""
         scores: Floats = (designs - self.mean) @ self.components.T / (self.components**2).sum(axis=1)
         return scores.astype(np.float32)

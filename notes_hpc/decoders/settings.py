@@ -15,6 +15,8 @@ _SECONDS_PER_TARGET = 1e-8
 
 
 class TrainingSettings(Settings):
+    """The decoder's architecture, and how it is trained."""
+
     revision: ClassVar[int] = 1  # raise it when the same settings give other weights
 
     seed: NonNegativeInt = 0
@@ -44,7 +46,7 @@ class TrainingSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
     def forecast_seconds(self) -> float:
-        """A rough CPU time, for a grid of at least `cells_per_step` cells."""
+        """Forecast the CPU time of training, for a grid of at least `cells_per_step` cells."""
 
         def products(inputs: int, widths: Widths) -> int:
             return sum(a * b for a, b in pairwise((inputs, *widths, self.basis_size)))

@@ -18,12 +18,15 @@ from notes_hpc.settings import read_file
 
 
 class Outcome(NamedTuple):
+    """A finished run's design, objective and problem."""
+
     design: Singles
     objective: float
     problem: dict[str, Any]  # its settings, with its kind
 
 
 def read_outcome(store: Store, run_id: str) -> Outcome:
+    """Read the outcome of a finished run."""
     path = store.path("runs", run_id)
     run, design = record.read_attributes(path), record.read_arrays(path, ["design"])["design"]
     settings = {
@@ -33,6 +36,7 @@ def read_outcome(store: Store, run_id: str) -> Outcome:
 
 
 def as_samples(outcomes: list[Outcome], problem_class: type[Problem], shape: tuple[int, ...]) -> Samples:
+    """Turn outcomes into training designs on a grid of this shape."""
     designs = np.concatenate([resampled(outcome.design[None], shape) for outcome in outcomes])
     rows = [problem_class.conditions_of(outcome.problem) for outcome in outcomes]
     conditions = {
@@ -43,7 +47,10 @@ def as_samples(outcomes: list[Outcome], problem_class: type[Problem], shape: tup
 
 
 def snapshot(path: Path) -> bytes:
-    """A store's outcomes as one file, which a job can freeze. A frozen job names that file instead."""
+    """Return a store's outcomes as the bytes of one file, which a job can freeze.
+
+    For a frozen job, `path` is that file.
+    """
     if path.is_file():
         return read_file(path, "store")
     store = Store.open(path)
@@ -59,6 +66,7 @@ def _pack(outcomes: Iterable[Outcome]) -> bytes:
 
 
 def unpack(content: bytes, name: str) -> list[Outcome]:
+    """Return the outcomes in a snapshot of the store `name`."""
     try:
         arrays = safetensors.numpy.load(content)
         facts = json.loads(arrays["facts"].tobytes())

@@ -136,7 +136,7 @@ class Job:
         self.settings = {name: setting for name, setting in self.settings.items() if name not in keys}
 
     def _redirect(self, value: object) -> None:
-        """The shell completes paths from the working folder, so they mean that in an override."""
+        """Look in the working folder for the files that an override names, as the shell does."""
         if isinstance(value, list | dict):
             for part in value.values() if isinstance(value, dict) else value:
                 self._redirect(part)
@@ -194,7 +194,7 @@ def _from_tables(tables: dict[str, Any], folder: Path, name: str = "") -> Job:
 
 
 def _name_of(job: Job) -> str:
-    """Jobs with one problem share a store, so that more seeds or solves add to the runs that it has."""
+    """Name a job after its problem, so that more seeds or solves go to the same default store."""
     problem = {key: value for key, value in job.settings.items() if key.startswith("problem.")}
     kind = str(problem.get("problem.kind", "sweep")).rpartition(":")[2]
     return f"{kind if kind.isidentifier() else 'job'}-{digest(problem)[:8]}"

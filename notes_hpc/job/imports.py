@@ -39,7 +39,10 @@ class Found(NamedTuple):
 def find_designs(
     job: Job, settings: ImportSettings, kind: Kind, problem: Problem, open_settings: list[str]
 ) -> Found:
-    """`open_settings` are those of the problem that a file may give for each design."""
+    """Read the designs that `settings` name.
+
+    `open_settings` are the problem's settings that a file may give for each design.
+    """
     files, digests = [], []
     for path in (path for entry in settings.files for path in _files_in(job, entry)):
         found = read_designs(
@@ -73,7 +76,7 @@ def find_designs(
 
 
 def _files_in(job: Job, name: str) -> list[Path]:
-    """A file, or those of a folder, each noted as an input."""
+    """Return the file `name`, or the design files in that folder, and note each as an input."""
     listed = f"{name}/*/"  # apart from any other input that lies in the folder
     if frozen := sorted(other for other in job.redirects if other.startswith(listed)):
         return list(map(job.locate, frozen))
@@ -103,6 +106,8 @@ def _file_samples(
 
 
 class Imported(Series):
+    """Designs from files and stores, in batches that are scored again if a filter needs that."""
+
     def __init__(
         self,
         found: Found,

@@ -8,11 +8,13 @@ from notes_hpc.settings import within
 
 
 class Memo:
+    """A cache of what has been built from a job's tables."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Any] = {}
 
     def once[T](self, section: str, inputs: object, build: Callable[[], T]) -> T:
-        """`build`, unless it has been for these inputs. Its complaints name the table `section`, if any."""
+        """Call `build` once for these inputs. Its errors name the table `section`, unless that is empty."""
         key = section, repr(inputs)
         if key not in self._known:
             with within(section) if section else nullcontext():
@@ -21,4 +23,5 @@ class Memo:
         return built
 
     def table[T](self, section: str, table: dict[str, Any], build: Callable[..., T]) -> T:
+        """Build settings from a table, once for each distinct table."""
         return self.once(section, (build, table), lambda: build(**table))

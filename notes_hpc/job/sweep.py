@@ -56,7 +56,7 @@ class RangeAxis(list[Dotted]):
 
 
 def dotted(tables: Mapping[str, Any], prefix: str = "") -> Dotted:
-    """Flatten to `section.key`. A table that is one key's value stays whole."""
+    """Flatten tables to `section.key` names. A table that is one key's value stays whole."""
     flat: Dotted = {}
     for name, value in tables.items():
         key = prefix + name
@@ -69,6 +69,7 @@ def dotted(tables: Mapping[str, Any], prefix: str = "") -> Dotted:
 
 
 def check_key(key: str) -> str:
+    """Return a dotted key, after checking that it belongs to a table that a job can have."""
     section, dot, _ = key.partition(".")
     if key.lower() == "problem.kind" != key:  # which would otherwise be reported as missing
         raise unknown("key", key, ["problem.kind"])
@@ -87,11 +88,15 @@ def is_within(key: str, wholes: Collection[str]) -> bool:
 
 
 def keys_of(axis: Axis) -> set[str]:
+    """Return the keys that any point of an axis sets."""
     return {key for point in axis for key in point}
 
 
 def sections(settings: Dotted) -> dict[str, dict[str, Any]]:
-    """A key with further dots, such as `problem.loads.0.force`, changes a part of its setting."""
+    """Turn dotted settings back into tables.
+
+    A key with further dots, such as `problem.loads.0.force`, changes a part of its setting.
+    """
     tables: dict[str, dict[str, Any]] = {}
     for key in sorted(settings, key=lambda key: key.count(".")):
         section, _, name = key.partition(".")
@@ -102,7 +107,7 @@ def sections(settings: Dotted) -> dict[str, dict[str, Any]]:
 
 
 def _replace(whole: object, path: list[str], value: object, name: str) -> Any:
-    """A copy, since points share their values."""
+    """Return a copy of `whole` with the part at `path` replaced. Points share their values."""
     if not path:
         return value
     step, *rest = path
@@ -119,7 +124,7 @@ def _replace(whole: object, path: list[str], value: object, name: str) -> Any:
 
 
 def read_axes(sweep: object, others: Sequence[Axis] = ()) -> dict[str, Axis]:
-    """The axes of a [sweep] table, by name, which will be swept along with `others`."""
+    """Return the axes of a [sweep] table by name, checking their size along with `others`."""
     if not isinstance(sweep, Mapping):
         raise InputError("sweep must be a table, [sweep]")
     named: dict[str, list[Any] | _Range] = {}
@@ -168,7 +173,7 @@ def _check_size(count: int, limit: int = MAX_RUNS, what: str = "runs") -> None:
 
 
 def expand(settings: Dotted, axes: list[Axis]) -> Iterator[tuple[Dotted, list[Any]]]:
-    """Each point of the sweep, with the seeds to run there."""
+    """Yield each point of the sweep, with the seeds to run there."""
     for first, second in itertools.combinations(map(keys_of, axes), 2):
         if first & second:
             raise InputError(f"two axes of the sweep both set {min(first & second)}")

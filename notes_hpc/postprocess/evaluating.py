@@ -14,7 +14,7 @@ from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.threads import one_thread
 from notes_hpc.postprocess.sheet import read_sheet
 from notes_hpc.problems.base import Problem
-from notes_hpc.report.naming import Labels, telling_keys
+from notes_hpc.report.naming import Labels, distinguishing_keys
 from notes_hpc.results.labels import as_cell, split_nested
 from notes_hpc.runtime.progress import showing
 from notes_hpc.settings import expand_home, files_located_by, within
@@ -42,7 +42,7 @@ def evaluate(
     loaded = load_job(job, overrides)
     conditions = job_problems(loaded)
     tables = split_nested([labels for labels, _ in conditions])
-    varied = telling_keys(tables)
+    varied = distinguishing_keys(tables)
     read: dict[object, Floats] = {}
     batches = []
     for file in listed_files(files):  # all are read before the first solve

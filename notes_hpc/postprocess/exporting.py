@@ -76,7 +76,7 @@ def export(
     contents: dict[str, bytes] = {}
     for condition, run in chosen:
         row, problem = run["row"], condition.physics
-        rivals = {other["row"]["run"] for arm in condition.arms for other in arm.runs} - {row["run"]}
+        rivals = {other["row"]["run"] for group in condition.groups for other in group.runs} - {row["run"]}
         if not runs:
             superseded += [
                 old for old in target.records if old.run_id in rivals and old.best_among == best_among
@@ -118,12 +118,12 @@ def choose_runs(study: Study, names: Sequence[str]) -> list[tuple[Condition, Att
 
 
 def _best(condition: Condition) -> Attributes:
-    leaders = (arm.runs[0] for arm in condition.arms)
+    leaders = (group.runs[0] for group in condition.groups)
     return max(leaders, key=lambda run: condition.sign * run["row"]["objective"])
 
 
 def _named(study: Study, name: str) -> tuple[Condition, Attributes]:
-    finished = {run["row"]["run"]: (arm.condition, run) for arm in study.arms for run in arm.runs}
+    finished = {run["row"]["run"]: (group.condition, run) for group in study.groups for run in group.runs}
     matches = [name] if name in finished else [run_id for run_id in finished if run_id.startswith(name)]
     if len(matches) != 1:
         raise InputError(

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from notes_hpc.report.canvas import WIDTH_INCHES, Palette, Plate, logarithmic, panels, wrap
-from notes_hpc.report.naming import VERSIONS, telling_keys
-from notes_hpc.report.study import Condition, Study, grouped, is_number, spread
+from notes_hpc.report.drawing import WIDTH_INCHES, CaptionedFigure, Palette, logarithmic, panels, wrap
+from notes_hpc.report.naming import VERSIONS, distinguishing_keys
+from notes_hpc.report.study import Condition, SeedGroup, Study, evenly_chosen, grouped, groups_of, is_number
 from notes_hpc.report.tables import metric_names, other_measures
 from notes_hpc.results.ledger import Usage
 from notes_hpc.results.summary import short_name
@@ -22,10 +22,10 @@ _MAX_TICKS = 7
 _MAX_ROWS = 24
 
 
-def overview(study: Study, palette: Palette) -> Iterator[Plate]:
-    """Every condition at once, for each kind of problem that sweeps a number."""
+def overview(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
+    """Draw a map or a trend of all the conditions, for each kind of problem that sweeps a number."""
     for number, conditions in enumerate(study.kinds.values(), start=1):
-        keys = telling_keys([condition.shown for condition in conditions])
+        keys = distinguishing_keys([condition.shown for condition in conditions])
         numeric = [key for key in keys if all(is_number(c.shown.get(key)) for c in conditions)]
         cells = math.prod(len({condition.shown[key] for condition in conditions}) for key in numeric)
         if len(keys) == len(numeric) == 2 and 4 <= cells < 2 * len(conditions):  # most of a grid
@@ -34,18 +34,22 @@ def overview(study: Study, palette: Palette) -> Iterator[Plate]:
             yield _trends(f"overview-{number}", conditions, numeric[:_MAX_PANELS], palette)
 
 
-def _map(name: str, conditions: list[Condition], x_key: str, y_key: str) -> Plate:
-    series = grouped((arm for condition in conditions for arm in condition.arms), lambda arm: arm.label)
+def _by_label(conditions: list[Condition]) -> dict[str, list[SeedGroup]]:
+    return grouped(groups_of(conditions), lambda group: group.label)
+
+
+def _map(name: str, conditions: list[Condition], x_key: str, y_key: str) -> CaptionedFigure:
+    series = _by_label(conditions)
     shown = dict(list(series.items())[:_MAX_PANELS])
     figure, grid = panels(len(shown), height_inches=3)
-    bests = [arm.best["objective"] for arms in shown.values() for arm in arms]
+    bests = [group.best["objective"] for groups in shown.values() for group in groups]
     xs, ys = (sorted({condition.shown[key] for condition in conditions}) for key in (x_key, y_key))
     colours = "viridis" if conditions[0].sign > 0 else "viridis_r"
-    for axes, (label, arms) in zip(grid, shown.items(), strict=True):
+    for axes, (label, groups) in zip(grid, shown.items(), strict=True):
         cells = np.full((len(ys), len(xs)), np.nan)
-        for arm in arms:
-            place = ys.index(arm.condition.shown[y_key]), xs.index(arm.condition.shown[x_key])
-            cells[place] = arm.best["objective"]
+        for group in groups:
+            place = ys.index(group.condition.shown[y_key]), xs.index(group.condition.shown[x_key])
+            cells[place] = group.best["objective"]
         image = axes.imshow(cells, colours, vmin=min(bests), vmax=max(bests), origin="lower", aspect="auto")
         if cells.size <= _MAX_LABELLED_CELLS:
             for row, column in np.argwhere(np.isfinite(cells)):
@@ -57,115 +61,131 @@ def _map(name: str, conditions: list[Condition], x_key: str, y_key: str) -> Plat
             axis.set_ticks(places, [f"{values[place]:g}" for place in places])
         axes.set(title=wrap(label), xlabel=short_name(x_key), ylabel=short_name(y_key))
     figure.colorbar(image, ax=grid, label=f"best {conditions[0].objective_name}")
-    return Plate(name, figure, f"The best run at each of the {len(conditions):,} conditions.")
+    return CaptionedFigure(name, figure, f"The best run at each of the {len(conditions):,} conditions.")
 
 
-def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Palette) -> Plate:
-    series = grouped((arm for condition in conditions for arm in condition.arms), lambda arm: arm.label)
+def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Palette) -> CaptionedFigure:
+    series = _by_label(conditions)
     figure, grid = panels(len(keys))
     for axes, key in zip(grid, keys, strict=True):
-        for label, arms in series.items():
-            x, bests = [arm.condition.shown[key] for arm in arms], [arm.best["objective"] for arm in arms]
-            axes.vlines(x, [arm.median for arm in arms], bests, color=palette.colour(label), alpha=0.4)
-            versions = {tuple(arm.condition.shown.get(name) for name in VERSIONS) for arm in arms}
+        for label, groups in series.items():
+            x, bests = (
+                [group.condition.shown[key] for group in groups],
+                [group.best["objective"] for group in groups],
+            )
+            axes.vlines(x, [group.median for group in groups], bests, color=palette.colour(label), alpha=0.4)
+            versions = {tuple(group.condition.shown.get(name) for name in VERSIONS) for group in groups}
             joined = "o-" if len(versions) == 1 and x == sorted(set(x)) else "o"
             axes.plot(x, bests, joined, markersize=4, linewidth=1, color=palette.colour(label))
         axes.set(xlabel=short_name(key), ylabel=conditions[0].objective_name)
     palette.legend(figure, series)
-    return Plate(name, figure, "A dot is the best run of one row of the table. Its line ends at the median.")
+    return CaptionedFigure(
+        name, figure, "A dot is the best run of one row of the table. Its line ends at the median."
+    )
 
 
-def measures(study: Study) -> Iterator[Plate]:
-    """Across conditions, since a robust objective and a nominal one are two conditions."""
+def measures(study: Study) -> Iterator[CaptionedFigure]:
+    """Draw the metrics that share the objective's unit, such as worst cases.
+
+    One figure spans conditions, since a robust objective and a nominal one are two conditions.
+    """
     for number, conditions in enumerate(study.kinds.values(), start=1):
-        every = [arm for condition in conditions for arm in condition.arms]
+        every = groups_of(conditions)
         if not (names := other_measures(every)[:_MAX_PANELS]):
             continue
-        every = [arm for arm in every if any(name in arm.best for name in names)]
-        arms, palette = spread(every, _MAX_ROWS), Palette(names)
-        figure = Figure(figsize=(WIDTH_INCHES, 0.8 + len(arms) * 0.5), layout="constrained")
+        every = [group for group in every if any(name in group.best for name in names)]
+        groups, palette = evenly_chosen(every, _MAX_ROWS), Palette(names)
+        figure = Figure(figsize=(WIDTH_INCHES, 0.8 + len(groups) * 0.5), layout="constrained")
         axes = figure.subplots()
         for place, name in enumerate(names):
-            rows = np.repeat(np.arange(len(arms)), [len(arm.runs) for arm in arms])
-            values = np.concatenate([arm.column(name) for arm in arms])
+            rows = np.repeat(np.arange(len(groups)), [len(group.runs) for group in groups])
+            values = np.concatenate([group.column(name) for group in groups])
             heights = rows + 0.7 * ((place + 0.5) / len(names) - 0.5)
             axes.plot(values, heights, ".", alpha=0.6, color=palette.colour(name), rasterized=len(rows) > 200)
-        labels = [f"{wrap(arm.condition.label, 80)}\n{wrap(arm.label, 80)}" for arm in arms]
-        axes.set_yticks(range(len(arms)), labels)
-        axes.set_yticks(np.arange(len(arms)) + 0.5, minor=True)
+        labels = [f"{wrap(group.condition.label, 80)}\n{wrap(group.label, 80)}" for group in groups]
+        axes.set_yticks(range(len(groups)), labels)
+        axes.set_yticks(np.arange(len(groups)) + 0.5, minor=True)
         axes.grid(axis="y", which="minor", color="#e0e0e0")
         axes.tick_params(axis="y", which="both", length=0)
-        axes.set(xlabel=conditions[0].objective_name, ylim=(len(arms) - 0.5, -0.5))
+        axes.set(xlabel=conditions[0].objective_name, ylim=(len(groups) - 0.5, -0.5))
         palette.legend(figure, names)
-        some = f", for {len(arms)} of the {len(every):,} rows" * (len(arms) < len(every))
-        yield Plate(f"measures-{number}", figure, f"A dot for each run and measure{some}.")
+        some = f", for {len(groups)} of the {len(every):,} rows" if len(groups) < len(every) else ""
+        yield CaptionedFigure(f"measures-{number}", figure, f"A dot for each run and measure{some}.")
 
 
-def histograms(study: Study, palette: Palette) -> Iterator[Plate]:
+def histograms(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
+    """Draw the distribution of final objectives at each pictured condition."""
     figure, grid = panels(len(study.pictured), height_inches=2)
     for axes, condition in zip(grid, study.pictured, strict=True):
-        objectives = {arm: arm.column("objective") for arm in condition.arms}
+        objectives = {group: group.column("objective") for group in condition.groups}
         together = np.concatenate(list(objectives.values()))
         low, high = together.min(), together.max()
         margin = max(0.02 * (high - low), 1e-3 * abs(high), 1e-12)
         edges = np.linspace(low - margin, high + margin, int(np.clip(2 * len(together) ** 0.5, 11, 41)) + 1)
-        for arm, values in objectives.items():
+        for group, values in objectives.items():
             counts = np.histogram(values, edges)[0]
-            axes.stairs(counts, edges, fill=True, alpha=0.25, color=palette.colour(arm.label))
-            axes.stairs(counts, edges, **palette.line(arm.label))
+            axes.stairs(counts, edges, fill=True, alpha=0.25, color=palette.colour(group.label))
+            axes.stairs(counts, edges, **palette.line(group.label))
         axes.set(title=wrap(condition.label), xlabel=condition.objective_name, ylabel="runs")
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    palette.legend(figure, (arm.label for condition in study.pictured for arm in condition.arms))
-    yield Plate("histograms", figure, "The final objective of every seed.")
+    palette.legend(figure, (group.label for group in groups_of(study.pictured)))
+    yield CaptionedFigure("histograms", figure, "The final objective of every seed.")
 
 
-def features(study: Study, palette: Palette) -> Iterator[Plate]:
+def features(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
+    """Draw the objective against each of the problem's metrics, with a dot for each run."""
     for number, (kind, conditions) in enumerate(study.kinds.items(), start=1):
-        arms, objective = [arm for one in conditions for arm in one.arms], conditions[0].objective_name
+        groups, objective = groups_of(conditions), conditions[0].objective_name
         # Checks that repeat the objective would only draw a diagonal.
         names = [
-            name for name in metric_names(arms) if not name.startswith(objective) and _GRADIENT not in name
+            name for name in metric_names(groups) if not name.startswith(objective) and _GRADIENT not in name
         ]
-        if not names or sum(len(arm.runs) for arm in arms) == 1:
+        if not names or sum(len(group.runs) for group in groups) == 1:
             continue
-        series = grouped(arms, lambda arm: arm.label)
+        series = _by_label(conditions)
         figure, grid = panels(len(names[:_MAX_PANELS]))
         for axes, name in zip(grid, names, strict=False):
             for label, alike in series.items():
-                x, y = (np.concatenate([arm.column(key) for arm in alike]) for key in (name, "objective"))
+                x, y = (np.concatenate([group.column(key) for group in alike]) for key in (name, "objective"))
                 axes.plot(x, y, ".", alpha=0.6, color=palette.colour(label), rasterized=len(x) > 200)
             axes.set(xlabel=name, ylabel=objective)
-            values = np.concatenate([arm.column(name) for arm in arms])
+            values = np.concatenate([group.column(name) for group in groups])
             if 0 < 30 * np.fmin.reduce(values) < np.fmax.reduce(values):
                 logarithmic(axes, axes.xaxis)
             else:
                 axes.xaxis.set_major_locator(MaxNLocator(5))
         palette.legend(figure, series)
-        yield Plate(f"features-{number}", figure, f"A dot for each finished {kind} run, at every condition.")
+        yield CaptionedFigure(
+            f"features-{number}", figure, f"A dot for each finished {kind} run, at every condition."
+        )
 
 
-def gradient_norms(study: Study, palette: Palette) -> Iterator[Plate]:
-    for name in (name for name in metric_names(study.arms) if _GRADIENT in name):
-        having = [one for one in study.pictured if any((arm.column(name) > 0).any() for arm in one.arms)]
+def gradient_norms(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
+    """Draw the objective against the norm of the latent gradient, for the runs that recorded one."""
+    for name in (name for name in metric_names(study.groups) if _GRADIENT in name):
+        having = [
+            one for one in study.pictured if any((group.column(name) > 0).any() for group in one.groups)
+        ]
         if not having:
             continue
         figure, grid = panels(len(having), height_inches=2)
         labels = []
         for axes, condition in zip(grid, having, strict=True):
-            for arm in condition.arms:
-                if (known := arm.column(name) > 0).any():
-                    norms, objectives = arm.column(name)[known], arm.column("objective")[known]
-                    axes.plot(norms, objectives, ".", color=palette.colour(arm.label))
-                    labels.append(arm.label)
+            for group in condition.groups:
+                if (known := group.column(name) > 0).any():
+                    norms, objectives = group.column(name)[known], group.column("objective")[known]
+                    axes.plot(norms, objectives, ".", color=palette.colour(group.label))
+                    labels.append(group.label)
             axes.set(title=wrap(condition.label), xlabel=name, ylabel=condition.objective_name)
             logarithmic(axes, axes.xaxis)
         palette.legend(figure, labels)
         caption = "The gradient by the latent at each run's best design. At a local optimum it is near zero."
-        yield Plate(re.sub(r"[^a-z0-9]+", "-", name), figure, caption)
+        yield CaptionedFigure(re.sub(r"[^a-z0-9]+", "-", name), figure, caption)
 
 
-def utilisation(usages: list[Usage]) -> Iterator[Plate]:
+def utilisation(usages: list[Usage]) -> Iterator[CaptionedFigure]:
+    """Draw the share of busy workers against time, for the drivers that held the most cores."""
     if not usages:
         return
     largest = sorted(usages, key=lambda usage: -usage.seconds * usage.workers * usage.ranks)[:6]
@@ -176,5 +196,5 @@ def utilisation(usages: list[Usage]) -> Iterator[Plate]:
         axes.stairs(percent, seconds, fill=True, color="#0072b2", alpha=0.6)
         title = f"{usage.job}: {usage.workers} on {usage.executor}, {usage.busy_fraction:.0%} busy"
         axes.set(title=wrap(title), xlabel="seconds", ylabel="% busy", ylim=(0, 102))
-    which = f", for the {len(largest)} largest of {len(usages):,} drivers" * (len(usages) > len(largest))
-    yield Plate("utilisation", figure, f"The share of the workers that held a task{which}.")
+    which = f", for the {len(largest)} largest of {len(usages):,} drivers" if usages[len(largest) :] else ""
+    yield CaptionedFigure("utilisation", figure, f"The share of the workers that held a task{which}.")

@@ -6,18 +6,22 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from notes_hpc.arrays import Floats
-from notes_hpc.report.canvas import Palette, Plate, logarithmic, panels, wrap
-from notes_hpc.report.rescoring import Rescoring
-from notes_hpc.report.study import Arm, Condition, Study, spread
+from notes_hpc.report.drawing import CaptionedFigure, Palette, logarithmic, panels, wrap
+from notes_hpc.report.study import Condition, SeedGroup, Study, evenly_chosen, groups_of
 from notes_hpc.report.traces import Trace, have_cpu_time, read_traces
+from notes_hpc.report.training_best import TrainingBest
 
-_MAX_ARMS = 12  # in one panel
+_MAX_GROUPS = 12  # in one panel
 _POINTS = 120
 _NO_VALUE = 1e300  # finite, since quantiles interpolate
 
 
 def quartiles(traces: list[Trace], cost: str, sign: int) -> tuple[Floats, Floats]:
-    """Costs, and the quartiles there. A run ranks last until it has a value, and keeps its final one."""
+    """Return a grid of costs, and the (3, costs) quartiles of the best objective at each.
+
+    `cost` names a field of `Trace`. A run ranks last until it has a value, and keeps its final one
+    afterwards.
+    """
     costs = [np.maximum(getattr(one, cost), 1e-9) for one in traces]
     grid = np.geomspace(min(spent[0] for spent in costs), max(spent[-1] for spent in costs), _POINTS)
     values = [
@@ -28,33 +32,44 @@ def quartiles(traces: list[Trace], cost: str, sign: int) -> tuple[Floats, Floats
     return grid, np.where(abs(found) < _NO_VALUE / 10, found, np.nan)
 
 
-def plates(study: Study, palette: Palette, rescored: dict[Arm, Rescoring]) -> Iterator[Plate]:
-    arms = [arm for condition in study.pictured for arm in spread(condition.arms, _MAX_ARMS)]
-    traces = read_traces(study, arms)
-    marked = {arm: rescored[arm].best for arm in arms if arm in rescored and np.isfinite(rescored[arm].best)}
-    notes = " A dotted line is the best re-scored training design." * bool(marked)
-    if sampled := [len(traces[arm]) for arm in arms if len(traces[arm]) < len(arm.runs)]:
+def figures(
+    study: Study, palette: Palette, rescored: dict[SeedGroup, TrainingBest]
+) -> Iterator[CaptionedFigure]:
+    """Draw the best objective so far at each pictured condition, against solves and against time."""
+    groups = [group for condition in study.pictured for group in evenly_chosen(condition.groups, _MAX_GROUPS)]
+    traces = read_traces(study, groups)
+    marked = {
+        group: rescored[group].best
+        for group in groups
+        if group in rescored and np.isfinite(rescored[group].best)
+    }
+    notes = " A dotted line is the best re-scored training design." if marked else ""
+    if sampled := [len(traces[group]) for group in groups if len(traces[group]) < len(group.runs)]:
         notes += f" A curve uses up to {sampled[0]} runs, evenly spread by rank."
-    if len(arms) < sum(len(condition.arms) for condition in study.pictured):
-        notes += f" A panel shows up to {_MAX_ARMS} rows of the table."
+    if len(groups) < len(groups_of(study.pictured)):
+        notes += f" A panel shows up to {_MAX_GROUPS} rows of the table."
     by_cpu = all(map(have_cpu_time, traces.values()))
     clock = ("cpu_seconds", "CPU seconds") if by_cpu else ("seconds", "wall seconds, summed over cores")
     for cost, unit in (("solves", "solves"), clock):
         figure, grid = panels(len(study.pictured))
         for axes, condition in zip(grid, study.pictured, strict=True):
             curves = {
-                arm: quartiles(traces[arm], cost, condition.sign) for arm in condition.arms if arm in traces
+                group: quartiles(traces[group], cost, condition.sign)
+                for group in condition.groups
+                if group in traces
             }
-            for arm, (costs, (low, median, high)) in curves.items():
-                colour = palette.colour(arm.label)
+            for group, (costs, (low, median, high)) in curves.items():
+                colour = palette.colour(group.label)
                 axes.fill_between(costs, low, high, color=colour, alpha=0.18, linewidth=0)
-                axes.plot(costs, median, marker="o", markevery=[-1], markersize=3, **palette.line(arm.label))
-                if arm in marked:
-                    axes.axhline(marked[arm], color=colour, linestyle="dotted", linewidth=1)
+                axes.plot(
+                    costs, median, marker="o", markevery=[-1], markersize=3, **palette.line(group.label)
+                )
+                if group in marked:
+                    axes.axhline(marked[group], color=colour, linestyle="dotted", linewidth=1)
             _frame(axes, condition, unit, np.concatenate([values.ravel() for _, values in curves.values()]))
-        palette.legend(figure, (arm.label for arm in arms))
+        palette.legend(figure, (group.label for group in groups))
         caption = f"The best reportable design so far, against {unit}: median and quartiles over seeds."
-        yield Plate(f"convergence-{cost.removeprefix('cpu_')}", figure, caption + notes)
+        yield CaptionedFigure(f"convergence-{cost.removeprefix('cpu_')}", figure, caption + notes)
 
 
 def _frame(axes: Axes, condition: Condition, unit: str, values: Floats) -> None:

@@ -11,7 +11,7 @@ from notes_hpc.arrays import Singles
 from notes_hpc.decoders.deeponet import Decoder, TrainingRecord
 from notes_hpc.errors import InputError
 from notes_hpc.report.naming import Labels, Naming
-from notes_hpc.report.study import Arm, Study, grouped
+from notes_hpc.report.study import SeedGroup, Study, grouped
 from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
 from notes_hpc.settings import digest
@@ -21,9 +21,11 @@ _SHIPPED_COSTS = Path(__file__).parent.parent / "decoders" / "shipped" / "costs.
 
 @dataclass(eq=False)
 class StoredModel:
+    """A decoder that runs in the store used, with its dataset's file and its costs in CPU seconds."""
+
     key: str
     name: str
-    arms: list[Arm]
+    groups: list[SeedGroup]
     decoder: Decoder
     dataset: Path | None
     data_seconds: float | None
@@ -31,33 +33,34 @@ class StoredModel:
 
     @cached_property
     def designs(self) -> Singles | None:
-        """The true training designs, row for row with the decoder's latents."""
+        """The (count, *grid) training designs, in the order of the decoder's latents, if stored."""
         return record.read_arrays(self.dataset, ["designs"])["designs"] if self.dataset else None
 
     @property
     def upfront_seconds(self) -> float | None:
+        """The CPU time of the data and the training together, if both are known."""
         if self.data_seconds is None or self.training_seconds is None:
             return None
         return self.data_seconds + self.training_seconds
 
 
 def read_models(study: Study) -> tuple[list[StoredModel], list[str]]:
-    """The models, and why any could not be read."""
+    """Return the decoders that the runs used, and a message for each one that could not be read."""
     store = study.store
-    users = grouped(study.arms, lambda arm: arm.settings.get("decoder.digest"))
+    users = grouped(study.groups, lambda group: group.settings.get("decoder.digest"))
     users.pop(None, None)
     files = {path.parent.name: path for path in store.root.glob("inputs/*/[!.]*")}
     files |= {path.stem: path for path in store.root.glob("models/*.safetensors")}
-    trained = [arms[0] for arms in users.values() if "decoder.model" not in arms[0].settings]
-    kinds = grouped(trained, lambda arm: arm.condition.kind)
-    namings = {kind: Naming(map(_recipe_of, arms)) for kind, arms in kinds.items()}
+    trained = [groups[0] for groups in users.values() if "decoder.model" not in groups[0].settings]
+    kinds = grouped(trained, lambda group: group.condition.kind)
+    namings = {kind: Naming(map(_recipe_of, groups)) for kind, groups in kinds.items()}
     shipped_costs = tomllib.loads(_SHIPPED_COSTS.read_text())
 
     models, faults = [], []
-    for key, arms in users.items():
-        kind, name = arms[0].condition.kind, arms[0].settings.get("decoder.model")
+    for key, groups in users.items():
+        kind, name = groups[0].condition.kind, groups[0].settings.get("decoder.model")
         if not name:
-            name = f"{kind}, trained here, {namings[kind].label(_recipe_of(arms[0]))}".removesuffix(", ")
+            name = f"{kind}, trained here, {namings[kind].label(_recipe_of(groups[0]))}".removesuffix(", ")
         try:
             if key not in files:
                 raise InputError(f"the store has no file for the decoder {key} ({name})")
@@ -73,16 +76,16 @@ def read_models(study: Study) -> tuple[list[StoredModel], list[str]]:
         }
         if None in costs.values():
             costs = shipped_costs.get(digest(content), costs)
-        models.append(StoredModel(str(key), name, arms, decoder, dataset, **costs))
+        models.append(StoredModel(str(key), name, groups, decoder, dataset, **costs))
     return models, faults
 
 
-def _recipe_of(arm: Arm) -> Labels:
-    return {key: value for key, value in arm.settings.items() if key.startswith(("dataset.", "training."))}
+def _recipe_of(group: SeedGroup) -> Labels:
+    return {key: value for key, value in group.settings.items() if key.startswith(("dataset.", "training."))}
 
 
 def _dataset_of(store: Store, training: TrainingRecord) -> Path | None:
-    """Found by its contents, so that a model named as a file finds its designs too."""
+    """Find a decoder's dataset by its contents, which also works for a model named as a file."""
     for key in sorted(store.keys("datasets")):
         path = store.path("datasets", key)
         attributes = record.read_attributes(path)

@@ -13,18 +13,18 @@ import matplotlib
 import pandas as pd
 from markupsafe import Markup
 
-from notes_hpc.report import canvas, charts, convergence, pictures, tables
+from notes_hpc.report import charts, convergence, drawing, pictures, tables
 from notes_hpc.report.destination import Destination, write
 from notes_hpc.report.models import StoredModel, read_models
 from notes_hpc.report.naming import describe
-from notes_hpc.report.rescoring import Rescoring, rescore
-from notes_hpc.report.study import Arm, Study
+from notes_hpc.report.study import SeedGroup, Study
+from notes_hpc.report.training_best import TrainingBest, score_training_sets
 from notes_hpc.results.ledger import Usage, read_usage
 from notes_hpc.results.status import read_status
 from notes_hpc.results.store import Store
 from notes_hpc.results.text import as_csv
 
-type Sections = dict[str, Iterable[canvas.Plate]]
+type Sections = dict[str, Iterable[drawing.CaptionedFigure]]
 
 _NOTABLE_FAILED_SHARE = 0.1  # of solves, for a warning at the top; the table gives any share
 
@@ -36,14 +36,14 @@ def write_report(
     study, usages, destination = Study(store, only), read_usage(store), Destination.of(store, out)
     folder = destination.folder
     models, faults = read_models(study)
-    rescored = rescore(destination.scores_folder, models, rescore_seconds)
-    worth = tables.worth_rows(study, models, rescored)
-    rows = {arm: row | worth.get(arm, {}) for arm, row in tables.result_rows(study).items()}
-    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
+    rescored = score_training_sets(destination.scores_folder, models, rescore_seconds)
+    beside = tables.decoder_rows(study, models, rescored)
+    rows = {group: row | beside.get(group, {}) for group, row in tables.result_rows(study).items()}
+    with matplotlib.rc_context(drawing.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
         figures = _write_figures(folder / "figures", _sections(study, models, rescored, usages))
 
-    settings = pd.DataFrame([arm.runs[0]["settings"] for arm in rows])
+    settings = pd.DataFrame([group.runs[0]["settings"] for group in rows])
     summary = pd.concat([pd.DataFrame(list(rows.values())), settings], axis=1)
     write(folder / "summary.csv", as_csv(summary).encode())
     cpu_seconds = [run["row"].get("cpu_seconds") for run in study.runs]
@@ -58,9 +58,10 @@ def write_report(
         unreliable=[row for row in rows.values() if row["failed_solves_share"] >= _NOTABLE_FAILED_SHARE],
         jobs=read_status(store).jobs,
         kinds=[
-            _kind(kind, [arm for arm in rows if arm.condition.kind == kind], rows) for kind in study.kinds
+            _kind(kind, [group for group in rows if group.condition.kind == kind], rows)
+            for kind in study.kinds
         ],
-        has_notes=bool(worth),
+        has_notes=bool(beside),
         figures=figures,
         models=[tables.model_row(model) for model in models],
         faults=faults,
@@ -72,30 +73,30 @@ def write_report(
     return folder / "index.html"
 
 
-def _kind(kind: str, arms: list[Arm], rows: dict[Arm, tables.Row]) -> dict[str, Any]:
+def _kind(kind: str, groups: list[SeedGroup], rows: dict[SeedGroup, tables.Row]) -> dict[str, Any]:
     return {
         "name": kind,
-        "condition": arms[0].condition,
-        "shared": tables.shared_settings(arms),
-        "metrics": tables.metric_names(arms),
-        "measures": tables.other_measures(arms),
-        "rows": [rows[arm] for arm in arms],
-        "rebuilt": all(arm.condition.problem for arm in arms),
+        "condition": groups[0].condition,
+        "shared": tables.shared_settings(groups),
+        "metrics": tables.metric_names(groups),
+        "measures": tables.other_measures(groups),
+        "rows": [rows[group] for group in groups],
+        "rebuilt": all(group.condition.problem for group in groups),
     }
 
 
 def _sections(
-    study: Study, models: list[StoredModel], rescored: dict[Arm, Rescoring], usages: list[Usage]
+    study: Study, models: list[StoredModel], rescored: dict[SeedGroup, TrainingBest], usages: list[Usage]
 ) -> Sections:
     sections: Sections = {"utilisation": charts.utilisation(usages)}
-    if not study.arms:
+    if not study.groups:
         return sections
-    palette = canvas.Palette(arm.label for arm in study.arms)
+    palette = drawing.Palette(group.label for group in study.groups)
     return sections | {
         "overview": charts.overview(study, palette),
         "measures": charts.measures(study),
         "gallery": pictures.gallery(study),
-        "convergence": convergence.plates(study, palette, rescored),
+        "convergence": convergence.figures(study, palette, rescored),
         "histograms": charts.histograms(study, palette),
         "features": charts.features(study, palette),
         "gradients": charts.gradient_norms(study, palette),
@@ -104,12 +105,12 @@ def _sections(
 
 
 def _write_figures(folder: Path, sections: Sections) -> dict[str, list[dict[str, Any]]]:
-    """Gives each section's figures as SVG, for the page."""
+    """Write each figure as PNG and PDF, and return each section's figures as SVG for the page."""
     figures: dict[str, list[dict[str, Any]]] = {section: [] for section in sections}
     stale = {*folder.glob("*.png"), *folder.glob("*.pdf")}
-    for section, plates in sections.items():
-        for name, figure, caption in plates:
-            files = canvas.render(figure)
+    for section, drawn in sections.items():
+        for name, figure, caption in drawn:
+            files = drawing.render(figure)
             for suffix in ("png", "pdf"):
                 write(folder / f"{name}.{suffix}", files[suffix])
                 stale.discard(folder / f"{name}.{suffix}")

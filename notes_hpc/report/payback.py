@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from notes_hpc.report.study import Arm, Study
+from notes_hpc.report.study import SeedGroup, Study
 from notes_hpc.report.traces import Trace, have_cpu_time, read_traces
 
 
-class Race(NamedTuple):
+class TimesToTarget(NamedTuple):
+    """The CPU times in which a NOTES search and its `topopt` rival reach one objective."""
+
     rival: str
     target: float  # the worse of the two medians, so that both sides get there
     seconds: float  # of CPU time, by which half of the NOTES runs have reached it
     rival_seconds: float
 
     def payback_runs(self, upfront_seconds: float | None) -> float:
-        """Infinite if it never pays, and NaN if any of the CPU times is unknown."""
+        """Return how many runs repay the decoder: infinity if none do, NaN if a time is unknown."""
         if self.seconds >= self.rival_seconds:
             return math.inf
         if upfront_seconds is None or math.isnan(self.seconds + self.rival_seconds):
@@ -27,7 +29,8 @@ class Race(NamedTuple):
         return math.ceil(upfront_seconds / (self.rival_seconds - self.seconds))
 
 
-def race(ours: list[Trace], theirs: list[Trace], rival: str, sign: int) -> Race:
+def times_to_target(ours: list[Trace], theirs: list[Trace], rival: str, sign: int) -> TimesToTarget:
+    """Compare two sets of runs. `sign` is 1 if the objective is maximised, and -1 otherwise."""
     worse_merit = min(float(np.median([sign * one.best[-1] for one in side])) for side in (ours, theirs))
 
     def seconds(side: list[Trace]) -> float:
@@ -36,18 +39,18 @@ def race(ours: list[Trace], theirs: list[Trace], rival: str, sign: int) -> Race:
         reached = sorted(one.cpu_seconds[sign * one.best >= worse_merit].min(initial=np.inf) for one in side)
         return float(reached[(len(side) - 1) // 2])
 
-    return Race(rival, sign * worse_merit, seconds(ours), seconds(theirs))
+    return TimesToTarget(rival, sign * worse_merit, seconds(ours), seconds(theirs))
 
 
-def races(study: Study) -> dict[Arm, Race]:
-    """Each NOTES arm against the `topopt` arm with the best median at its condition."""
-    rivals: dict[Arm, Arm] = {}
+def compare_with_topopt(study: Study) -> dict[SeedGroup, TimesToTarget]:
+    """Compare each NOTES group with the `topopt` group that has the best median at its condition."""
+    rivals: dict[SeedGroup, SeedGroup] = {}
     for condition in study.conditions:
-        if topopts := [arm for arm in condition.arms if arm.method == "topopt"]:
-            strongest = max(topopts, key=lambda arm: arm.condition.sign * arm.median)
-            rivals |= {arm: strongest for arm in condition.arms if arm.is_notes}
+        if topopts := [group for group in condition.groups if group.method == "topopt"]:
+            strongest = max(topopts, key=lambda group: group.condition.sign * group.median)
+            rivals |= {group: strongest for group in condition.groups if group.is_notes}
     traces = read_traces(study, list({*rivals, *rivals.values()}))
     return {
-        arm: race(traces[arm], traces[rival], rival.label, arm.condition.sign)
-        for arm, rival in rivals.items()
+        group: times_to_target(traces[group], traces[rival], rival.label, group.condition.sign)
+        for group, rival in rivals.items()
     }

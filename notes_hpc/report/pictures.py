@@ -14,19 +14,19 @@ from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.errors import InputError
 from notes_hpc.job.dataset_table import recipe_part
 from notes_hpc.problems.recipes import recipe_for
-from notes_hpc.report.canvas import WIDTH_INCHES, Plate, columns_for, logarithmic, wrap
+from notes_hpc.report.drawing import WIDTH_INCHES, CaptionedFigure, columns_for, logarithmic, wrap
 from notes_hpc.report.models import StoredModel
-from notes_hpc.report.study import Arm, Study, grouped, spread
+from notes_hpc.report.study import SeedGroup, Study, evenly_chosen, grouped
 from notes_hpc.results.captions import caption
 
-_MAX_TILES = 24
+_MAX_DESIGNS = 24
 _MAX_DECODERS = 4
 _MAX_MARKED = 50
 _RECONSTRUCTIONS = 4
 
 
 def _draw_cells(axes: Axes, design: Floats | Singles) -> None:
-    """What can be drawn with no physics. Of a volume, that is its middle slice."""
+    """Draw a design's cells without knowing its physics. A solid is shown by its middle slice."""
     while design.ndim > 2:
         design = design[len(design) // 2]
     flat = design.ndim == 1
@@ -35,24 +35,26 @@ def _draw_cells(axes: Axes, design: Floats | Singles) -> None:
     axes.spines[:].set(visible=True, color="#bbbbbb")
 
 
-def gallery(study: Study) -> Iterator[Plate]:
-    def leader(arms: list[Arm]) -> Arm:
-        return max(arms, key=lambda arm: arm.condition.sign * arm.best["objective"])
+def gallery(study: Study) -> Iterator[CaptionedFigure]:
+    """Draw the best designs at each pictured condition, each above its field where there is one."""
 
-    methods = [grouped(condition.arms, lambda arm: arm.method).values() for condition in study.pictured]
-    arms, whose = [leader(alike) for groups in methods for alike in groups], "each method's"
-    if len(arms) > _MAX_TILES:
-        arms, whose = [leader(condition.arms) for condition in study.pictured], "the"
-    columns = columns_for(len(arms))
-    rows, scale = math.ceil(len(arms) / columns), 1.4 if columns < 3 else 1
-    fields = any(arm.condition.physics for arm in arms)
+    def best_group(groups: list[SeedGroup]) -> SeedGroup:
+        return max(groups, key=lambda group: group.condition.sign * group.best["objective"])
+
+    methods = [grouped(condition.groups, lambda group: group.method).values() for condition in study.pictured]
+    groups, whose = [best_group(alike) for by_method in methods for alike in by_method], "each method's"
+    if len(groups) > _MAX_DESIGNS:
+        groups, whose = [best_group(condition.groups) for condition in study.pictured], "the"
+    columns = columns_for(len(groups))
+    rows, scale = math.ceil(len(groups) / columns), 1.4 if columns < 3 else 1
+    fields = any(group.condition.physics for group in groups)
     height_inches = rows * scale * (3.2 if fields else 1.4)
     figure = Figure(figsize=(min(WIDTH_INCHES, 5.5 * columns), height_inches), layout="constrained")
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[1, 1.6 if fields else 0.01] * rows)
-    for place, arm in enumerate(arms):
+    for place, group in enumerate(groups):
         row, column = divmod(place, columns)
         above, below = (figure.add_subplot(grid[2 * row + half, column]) for half in (0, 1))
-        condition, design = arm.condition, study.arrays(arm.runs[0], "design")["design"]
+        condition, design = group.condition, study.arrays(group.runs[0], "design")["design"]
         (condition.physics.draw if condition.physics else _draw_cells)(above, design)
         if not (condition.physics and condition.physics.draw_field(below, design)):
             below.set_visible(False)
@@ -60,13 +62,16 @@ def gallery(study: Study) -> Iterator[Plate]:
             axes.spines[:].set(visible=True, color="#bbbbbb")
         above.set_anchor("S")
         below.set_anchor("N")
-        score = caption(condition.objective_name, arm.best)
-        above.set_title(f"{wrap(condition.label)}\n{wrap(f'{arm.label}: {score}')}")
-    yield Plate("gallery", figure, f"At each condition, {whose} best design{', above its field' * fields}.")
+        score = caption(condition.objective_name, group.best)
+        above.set_title(f"{wrap(condition.label)}\n{wrap(f'{group.label}: {score}')}")
+    yield CaptionedFigure(
+        "gallery", figure, f"At each condition, {whose} best design{', above its field' if fields else ''}."
+    )
 
 
-def decoders(study: Study, models: list[StoredModel]) -> Iterator[Plate]:
-    for number, model in enumerate(spread(models, _MAX_DECODERS), start=1):
+def decoders(study: Study, models: list[StoredModel]) -> Iterator[CaptionedFigure]:
+    """Draw each decoder's latent space, explained variance, training loss and reconstructions."""
+    for number, model in enumerate(evenly_chosen(models, _MAX_DECODERS), start=1):
         training = model.decoder.record
         colourings = _colourings(training)
         figure = Figure(figsize=(WIDTH_INCHES, 2.7), layout="constrained")
@@ -83,20 +88,20 @@ def decoders(study: Study, models: list[StoredModel]) -> Iterator[Plate]:
         loss.set(title="Training loss", xlabel="step")
         loss.locator_params(axis="x", nbins=3)
         logarithmic(loss, loss.yaxis)
-        crosses = " A cross is a row's best run." * bool(scatters[0].lines)
+        crosses = " A cross is a row's best run." if scatters[0].lines else ""
         caption = f"{model.name}: the training set's latents.{crosses}"
-        yield Plate(f"decoder-{number}", figure, caption)
+        yield CaptionedFigure(f"decoder-{number}", figure, caption)
         yield _reconstructions(f"reconstructions-{number}", model)
 
 
 def explained_share(latents: Singles, values: Floats) -> float:
-    """Of the variance of `values`, by a plane over the first two components."""
+    """Return the share of the variance of `values` that a plane over two latents explains."""
     inputs = np.column_stack([np.ones(len(latents)), latents[:, :2]])
     return float(np.var(inputs @ np.linalg.lstsq(inputs, values)[0]) / values.var())
 
 
 def _colourings(training: TrainingRecord) -> dict[str, Floats | None]:
-    """The objective, and the condition by which the designs cluster most, where there are any."""
+    """Return the objectives, and the condition by which the designs cluster most, if there are any."""
     colourings: dict[str, Floats | None] = {}
     if np.isfinite(training.objectives).any():
         colourings["objective"] = training.objectives
@@ -114,8 +119,8 @@ def _latents(axes: Axes, study: Study, model: StoredModel, label: str, colours: 
     axes.scatter(x, y, size, "#999999", linewidths=0, rasterized=True)  # for those with no value
     if colours is not None:
         axes.figure.colorbar(axes.scatter(x, y, size, colours, linewidths=0, rasterized=True), ax=axes)
-    for arm in spread(model.arms, _MAX_MARKED):
-        latent = study.arrays(arm.runs[0], "latent").get("latent")
+    for group in evenly_chosen(model.groups, _MAX_MARKED):
+        latent = study.arrays(group.runs[0], "latent").get("latent")
         if latent is not None and latent.shape == (model.decoder.latent_size,):
             axes.plot(latent[pair[0]], latent[pair[1]], "x", color="#d55e00", markersize=5)
     title = f"PCA, by {label}" if label else "PCA"
@@ -123,19 +128,21 @@ def _latents(axes: Axes, study: Study, model: StoredModel, label: str, colours: 
 
 
 def _true_designs(model: StoredModel, rows: Integers) -> Singles | None:
-    """Aligned as the decoder saw them, unless that would take a user's code."""
+    """Return training designs, aligned as the decoder saw them unless that takes a user's code."""
     if model.designs is None:
         return None
-    if problem := model.arms[0].condition.problem:
+    if problem := model.groups[0].condition.problem:
         with suppress(InputError):
             return recipe_for(problem, recipe_part(model.decoder.record.recipe)).align(model.designs[rows])
     return model.designs[rows]
 
 
-def _reconstructions(name: str, model: StoredModel) -> Plate:
+def _reconstructions(name: str, model: StoredModel) -> CaptionedFigure:
     training = model.decoder.record
     held_out = training.is_validation.any()
-    rows = np.array(spread(np.flatnonzero(training.is_validation == held_out).tolist(), _RECONSTRUCTIONS))
+    rows = np.array(
+        evenly_chosen(np.flatnonzero(training.is_validation == held_out).tolist(), _RECONSTRUCTIONS)
+    )
     latents, shape = training.latents[rows], training.pca_mean.shape
     versions = {
         "design": _true_designs(model, rows),
@@ -151,5 +158,5 @@ def _reconstructions(name: str, model: StoredModel) -> Plate:
             _draw_cells(axes, design)
         line[0].set_ylabel(label, rotation=0, ha="right", va="center")
     caption = f"{model.name}: {'validation' if held_out else 'training'} designs, rebuilt from their latents."
-    missing = " The designs themselves are not in this store." * (model.dataset is None)
-    return Plate(name, figure, caption + missing)
+    missing = " The designs themselves are not in this store." if model.dataset is None else ""
+    return CaptionedFigure(name, figure, caption + missing)

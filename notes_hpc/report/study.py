@@ -1,4 +1,4 @@
-"""A store's runs, sorted into conditions and, within each, into arms that differ only by seed."""
+"""A store's runs, sorted into conditions and, within each, into groups that differ only by seed."""
 
 import json
 import zipfile
@@ -14,7 +14,7 @@ from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import built_in, rebuild, resolved_settings
-from notes_hpc.report.naming import Labels, Naming, describe, readable, telling_keys
+from notes_hpc.report.naming import Labels, Naming, describe, distinguishing_keys, readable
 from notes_hpc.results import record
 from notes_hpc.results.reader import Attributes, read_runs
 from notes_hpc.results.store import Store
@@ -25,23 +25,25 @@ _NOTES_METHODS = ("notes", "notes-plus")
 
 
 def grouped[Key, Item](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
+    """Sort items into lists by their keys, keeping their order."""
+    by_key = defaultdict(list)
     for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+        by_key[key(item)].append(item)
+    return dict(by_key)
 
 
-def spread[Item](items: Sequence[Item], most: int) -> list[Item]:
-    """At most so many, evenly from the first to the last."""
+def evenly_chosen[Item](items: Sequence[Item], most: int) -> list[Item]:
+    """Return at most `most` of the items, evenly spaced from the first to the last."""
     return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
 def is_number(value: object) -> TypeGuard[float]:
+    """Tell whether a value is an integer or a float, and not a boolean."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 @dataclass(eq=False)
-class Arm:
+class SeedGroup:
     """Finished runs that differ only by seed, best first."""
 
     condition: "Condition"
@@ -50,26 +52,31 @@ class Arm:
 
     @cached_property
     def settings(self) -> Labels:
+        """The settings of the search and the decoder, as they are shown."""
         return {k: v for k, v in self.runs[0]["shown"].items() if not k.startswith("problem.")}
 
     @property
     def best(self) -> Labels:
+        """The table's row for the best run."""
         return dict(self.runs[0]["row"])
 
     @property
     def method(self) -> str:
+        """The name of the search method."""
         return str(self.runs[0]["row"]["method"])
 
     @property
     def is_notes(self) -> bool:
+        """Whether the method is `notes` or `notes-plus`."""
         return self.method in _NOTES_METHODS
 
     def column(self, name: str) -> Floats:
-        """NaN where a run lacks it."""
+        """Return one column of the runs' rows, with NaN where a run lacks it."""
         return np.array([run["row"].get(name) for run in self.runs], dtype=np.float64)
 
     @cached_property
     def median(self) -> float:
+        """The median objective."""
         return float(np.median(self.column("objective")))
 
 
@@ -79,19 +86,22 @@ class Condition:
 
     settings: Labels
     sign: int  # of a change in the objective that is an improvement
-    arms: list[Arm] = field(default_factory=list)
+    groups: list[SeedGroup] = field(default_factory=list)
     label: str = ""
 
     @cached_property
     def shown(self) -> Labels:
-        return {k: v for k, v in self.arms[0].runs[0]["shown"].items() if k.startswith("problem.")}
+        """The problem's settings, as they are shown."""
+        return {k: v for k, v in self.groups[0].runs[0]["shown"].items() if k.startswith("problem.")}
 
     @property
     def kind(self) -> str:
+        """The problem's `kind`, as the job gave it."""
         return str(self.settings["problem.kind"])
 
     @property
     def objective_name(self) -> str:
+        """What to call the objective in labels."""
         return (built_in(self.kind) or Problem).objective_name
 
     @property
@@ -102,7 +112,7 @@ class Condition:
     @property
     def physics_kind(self) -> str:
         """The built-in kind that draws and exports this condition, which for a subclass is its parent."""
-        recorded = (run["physics"] for arm in self.arms for run in arm.runs if "physics" in run)
+        recorded = (run["physics"] for group in self.groups for run in group.runs if "physics" in run)
         return str(next(recorded, self.kind))
 
     @cached_property
@@ -118,39 +128,50 @@ class Condition:
         return self.physics if is_same else None
 
 
+def groups_of(conditions: Iterable[Condition]) -> list[SeedGroup]:
+    """Return the groups of all these conditions, in order."""
+    return [group for condition in conditions for group in condition.groups]
+
+
 class Study:
+    """The runs of a store that have the settings `only`, sorted into conditions and groups of seeds."""
+
     def __init__(self, store: Store, only: Mapping[str, Any], run_ids: Collection[str] | None = None) -> None:
         self.store = store
         runs = list(read_runs(store, run_ids).values())
         alike = list(grouped(runs, lambda run: repr(run["settings"])).values())
-        tables, self.footnotes = readable([group[0]["settings"] for group in alike])
-        for group, table in zip(alike, tables, strict=True):
-            for run in group:
+        tables, self.footnotes = readable([same[0]["settings"] for same in alike])
+        for same, table in zip(alike, tables, strict=True):
+            for run in same:
                 run["shown"] = table
         self.runs = _select(runs, only)
         self.conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
-        self.arms = [arm for condition in self.conditions for arm in condition.arms]
+        self.groups = groups_of(self.conditions)
         self.kinds = grouped(self.conditions, lambda condition: condition.kind)
         # Every kind gets an equal share of the pictures, and passes on what it cannot use.
         sizes = [len(alike) for alike in self.kinds.values()]
         fitting = (n for n in range(MAX_PICTURED + 1) if sum(min(n, size) for size in sizes) <= MAX_PICTURED)
         share = max(1, *fitting)
-        self.pictured = [condition for alike in self.kinds.values() for condition in spread(alike, share)]
+        self.pictured = [
+            condition for alike in self.kinds.values() for condition in evenly_chosen(alike, share)
+        ]
         self._name()
 
     def _name(self) -> None:
         for kind, conditions in self.kinds.items():
-            keys = telling_keys([condition.shown for condition in conditions])
+            keys = distinguishing_keys([condition.shown for condition in conditions])
             for condition in conditions:
-                parts = kind * (len(self.kinds) > 1 or not keys), describe(condition.shown, keys)
+                parts = kind if len(self.kinds) > 1 or not keys else "", describe(condition.shown, keys)
                 condition.label = ": ".join(filter(None, parts))
-        for (_, method), arms in grouped(self.arms, lambda arm: (arm.condition.kind, arm.method)).items():
-            naming = Naming(arm.settings for arm in arms)
-            for arm in arms:
-                arm.label = ", ".join(filter(None, (method, naming.label(arm.settings))))
+        for (_, method), groups in grouped(
+            self.groups, lambda group: (group.condition.kind, group.method)
+        ).items():
+            naming = Naming(group.settings for group in groups)
+            for group in groups:
+                group.label = ", ".join(filter(None, (method, naming.label(group.settings))))
 
     def arrays(self, run: Attributes, *names: str) -> NamedArrays:
-        """Those of the named arrays that a finished run has."""
+        """Read those of the named arrays that a finished run has."""
         path = self.store.path("runs", run["row"]["run"])
         with zipfile.ZipFile(path) as archive:  # reading its row has shown that it opens
             members = archive.namelist()
@@ -176,10 +197,10 @@ def _order(settings: Labels) -> list[tuple[str, float, str]]:
 def _conditions(runs: list[Attributes]) -> list[Condition]:
     conditions: dict[str, Condition] = {}
     alike = grouped(runs, lambda run: (run["case"], json.dumps(run["settings"], sort_keys=True)))
-    for group in sorted(alike.values(), key=lambda group: _order(group[0]["settings"])):
-        settings = {key: value for key, value in group[0]["settings"].items() if key.startswith("problem.")}
-        sign = 1 if group[0]["maximise"] else -1
+    for same in sorted(alike.values(), key=lambda same: _order(same[0]["settings"])):
+        settings = {key: value for key, value in same[0]["settings"].items() if key.startswith("problem.")}
+        sign = 1 if same[0]["maximise"] else -1
         condition = conditions.setdefault(json.dumps(settings, sort_keys=True), Condition(settings, sign))
-        group.sort(key=lambda run: (-condition.sign * run["row"]["objective"], run["row"]["seed"]))
-        condition.arms.append(Arm(condition, group))
+        same.sort(key=lambda run: (-condition.sign * run["row"]["objective"], run["row"]["seed"]))
+        condition.groups.append(SeedGroup(condition, same))
     return list(conditions.values())

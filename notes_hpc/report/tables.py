@@ -9,148 +9,153 @@ import numpy as np
 from scipy import special
 
 from notes_hpc.report.models import StoredModel
-from notes_hpc.report.naming import Naming, describe, telling_keys
-from notes_hpc.report.payback import races
-from notes_hpc.report.rescoring import Rescoring
-from notes_hpc.report.study import Arm, Study, grouped, is_number
+from notes_hpc.report.naming import Naming, describe, distinguishing_keys
+from notes_hpc.report.payback import compare_with_topopt
+from notes_hpc.report.study import SeedGroup, Study, grouped, is_number
+from notes_hpc.report.training_best import TrainingBest
 from notes_hpc.results.ledger import Usage
+from notes_hpc.results.reader import RESERVED_NAMES
 
 type Row = dict[str, Any]
 
-_NOT_METRICS = {
-    "run",
-    "status",
-    "method",
-    "seed",
-    "objective",
-    "solves",
-    "failed_solves",
-    "seconds",
-    "cpu_seconds",
-}
 _FAILED_RUNS_LISTED = 20
 _CASE_SUFFIXES = ("_nominal", "_worst", "_converged")
 _SAME_MEASURE_SHARE = 0.01
 
 
 def seconds_text(seconds: float | None) -> str:
+    """Write a duration in seconds, minutes or hours."""
     if seconds is None or math.isnan(seconds):
         return "unknown"
     size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 120 else (1, "s")
     return f"{seconds / size:,.0f} {unit}" if seconds / size >= 100 else f"{seconds / size:.3g} {unit}"
 
 
-def metric_names(arms: list[Arm]) -> list[str]:
-    """The numeric columns that the problem and the method add to a run's row."""
-    cells = (cell for arm in arms for run in arm.runs for cell in run["row"].items())
-    return list(dict.fromkeys(name for name, value in cells if is_number(value) and name not in _NOT_METRICS))
+def metric_names(groups: list[SeedGroup]) -> list[str]:
+    """Return the numeric columns that the problem and the method add to a run's row."""
+    cells = (cell for group in groups for run in group.runs for cell in run["row"].items())
+    return list(
+        dict.fromkeys(name for name, value in cells if is_number(value) and name not in RESERVED_NAMES)
+    )
 
 
-def other_measures(arms: list[Arm]) -> list[str]:
-    """Metrics in the objective's own unit, such as a worst case, unless all of them only repeat it."""
-    prefix = f"{arms[0].condition.objective_name}_"
-    names = [name for name in metric_names(arms) if name.startswith(prefix) or name.endswith(_CASE_SUFFIXES)]
+def other_measures(groups: list[SeedGroup]) -> list[str]:
+    """Return the metrics in the objective's own unit, or none if they all only repeat it."""
+    prefix = f"{groups[0].condition.objective_name}_"
+    names = [
+        name for name in metric_names(groups) if name.startswith(prefix) or name.endswith(_CASE_SUFFIXES)
+    ]
     departures = (
-        abs(arm.column(name) - arm.column("objective")) > _SAME_MEASURE_SHARE * abs(arm.column("objective"))
+        abs(group.column(name) - group.column("objective"))
+        > _SAME_MEASURE_SHARE * abs(group.column("objective"))
         for name in names
-        for arm in arms
+        for group in groups
     )
     has_cases = any(name.endswith(_CASE_SUFFIXES) for name in names)
     return names if has_cases or any(departs.all() for departs in departures) else []
 
 
-def metric_columns(arm: Arm) -> Row:
-    """Each metric of the best run, and its median over the runs that have it."""
+def metric_columns(group: SeedGroup) -> Row:
+    """Return each metric of the best run, and its median over the runs that have it."""
     columns: Row = {}
-    for name in metric_names([arm]):
-        values = arm.column(name)
+    for name in metric_names([group]):
+        values = group.column(name)
         known = values[~np.isnan(values)]
-        columns[f"best_run_{name}"] = arm.best.get(name)
+        columns[f"best_run_{name}"] = group.best.get(name)
         columns[f"median_{name}"] = float(np.median(known)) if known.size else None
     return columns
 
 
-def statistics(arm: Arm) -> Row:
-    objectives = arm.column("objective")
+def statistics(group: SeedGroup) -> Row:
+    """Return a group's row of the results table."""
+    objectives = group.column("objective")
     count, mean = len(objectives), float(objectives.mean())
     deviation = float(objectives.std(ddof=1)) if count > 1 else math.nan
     margin = float(special.stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
-    doubts = Counter(name for run in arm.runs for name, value in run["row"].items() if value is False)
-    checks = [f"{runs} not {name}" for name, runs in doubts.items()]
-    failed_solves, solves = (int(arm.column(name).sum()) for name in ("failed_solves", "solves"))
+    failed_checks = Counter(
+        name for run in group.runs for name, value in run["row"].items() if value is False
+    )
+    checks = [f"{runs} not {name}" for name, runs in failed_checks.items()]
+    failed_solves, solves = (int(group.column(name).sum()) for name in ("failed_solves", "solves"))
     if failed_solves:
         checks.append(f"{failed_solves:,} of {solves:,} solves failed")
     return {
-        "condition": arm.condition.label,
-        "method": arm.label,
+        "condition": group.condition.label,
+        "method": group.label,
         "runs": count,
         "best": float(objectives[0]),
-        "median": arm.median,
+        "median": group.median,
         "mean": mean,
         "std": deviation,
         "ci95_low": mean - margin,
         "ci95_high": mean + margin,
         "worst": float(objectives[-1]),
-        "median_solves": float(np.median(arm.column("solves"))),
-        "median_seconds": float(np.median(arm.column("seconds"))),
-        "median_cpu_seconds": float(np.median(arm.column("cpu_seconds"))),
+        "median_solves": float(np.median(group.column("solves"))),
+        "median_seconds": float(np.median(group.column("seconds"))),
+        "median_cpu_seconds": float(np.median(group.column("cpu_seconds"))),
         "failed_solves_share": failed_solves / solves,
         "failed_checks": ", ".join(checks),
-        "best_run": arm.best["run"],
-        "best_seed": arm.best["seed"],
-    } | metric_columns(arm)
+        "best_run": group.best["run"],
+        "best_seed": group.best["seed"],
+    } | metric_columns(group)
 
 
-def result_rows(study: Study) -> dict[Arm, Row]:
-    """Statistics, with each arm's failures, and a mark on the best median of a condition with rivals."""
+def result_rows(study: Study) -> dict[SeedGroup, Row]:
+    """Return each group's statistics and failed runs, and whether its median leads its condition."""
     failed = Counter(repr(run["settings"]) for run in study.runs if run["row"]["status"] == "failed")
     rows = {}
-    for arm in study.arms:
-        rivals, sign = arm.condition.arms, arm.condition.sign
-        leads = len(rivals) > 1 and all(sign * (arm.median - other.median) >= 0 for other in rivals)
-        rows[arm] = statistics(arm) | {"failed": failed[repr(arm.runs[0]["settings"])], "leads": leads}
+    for group in study.groups:
+        rivals, sign = group.condition.groups, group.condition.sign
+        leads = len(rivals) > 1 and all(sign * (group.median - other.median) >= 0 for other in rivals)
+        rows[group] = statistics(group) | {"failed": failed[repr(group.runs[0]["settings"])], "leads": leads}
     return rows
 
 
-def worth_rows(study: Study, models: list[StoredModel], rescored: dict[Arm, Rescoring]) -> dict[Arm, Row]:
-    """What stands beside each NOTES result."""
-    rows: dict[Arm, Row] = {}
-    raced = races(study)
+def decoder_rows(
+    study: Study, models: list[StoredModel], rescored: dict[SeedGroup, TrainingBest]
+) -> dict[SeedGroup, Row]:
+    """Return each NOTES group's decoder costs, best training design and payback."""
+    rows: dict[SeedGroup, Row] = {}
+    compared = compare_with_topopt(study)
     for model in models:
-        for arm in (arm for arm in model.arms if arm.is_notes):
-            rows[arm] = row = {
+        for group in (group for group in model.groups if group.is_notes):
+            rows[group] = row = {
                 "training_designs": len(model.decoder.record.latents),
                 "data_seconds": model.data_seconds,
                 "training_seconds": model.training_seconds,
             }
-            if one := rescored.get(arm):
-                row |= _rescoring_columns(arm, one)
-            if race := raced.get(arm):
-                row |= {f"payback_{name}": value for name, value in race._asdict().items()}
-                row["payback_runs"] = race.payback_runs(model.upfront_seconds)
+            if one := rescored.get(group):
+                row |= _training_best_columns(group, one)
+            if times := compared.get(group):
+                row |= {f"payback_{name}": value for name, value in times._asdict().items()}
+                row["payback_runs"] = times.payback_runs(model.upfront_seconds)
     return rows
 
 
-def _rescoring_columns(arm: Arm, one: Rescoring) -> Row:
-    beating = int((arm.condition.sign * (arm.column("objective") - one.best) > 0).sum())
+def _training_best_columns(group: SeedGroup, one: TrainingBest) -> Row:
+    beating = int((group.condition.sign * (group.column("objective") - one.best) > 0).sum())
     source = {"rescored": one.scored, "rescored_from": "true designs" if one.true_designs else "drawings"}
     return source | (
         {"training_best": one.best, "runs_beating_it": beating} if math.isfinite(one.best) else {}
     )
 
 
-def shared_settings(arms: list[Arm]) -> dict[str, str]:
-    """What labels leave unsaid: under "" for the problem, and under its name for each method."""
-    problems = [arm.condition.shown for arm in arms]
+def shared_settings(groups: list[SeedGroup]) -> dict[str, str]:
+    """Write out the settings that labels omit: the problem's under "", and each method's by name."""
+    problems = [group.condition.shown for group in groups]
     same = {k: value for k, value in problems[0].items() if all(one.get(k) == value for one in problems)}
-    methods = grouped(arms, lambda arm: arm.method)
-    by_method = {method: Naming(arm.settings for arm in alike).unsaid() for method, alike in methods.items()}
-    return {"": Naming([same]).unsaid()} | by_method
+    methods = grouped(groups, lambda group: group.method)
+    by_method = {
+        method: Naming(group.settings for group in alike).describe_usual()
+        for method, alike in methods.items()
+    }
+    return {"": Naming([same]).describe_usual()} | by_method
 
 
 def failure_rows(study: Study) -> list[Row]:
+    """Return the failed runs, grouped by their reason."""
     failed = [run for run in study.runs if run["row"]["status"] == "failed"]
-    keys = telling_keys(list({repr(run["shown"]): run["shown"] for run in study.runs}.values()))
+    keys = distinguishing_keys(list({repr(run["shown"]): run["shown"] for run in study.runs}.values()))
     return [
         {
             "reason": reason,
@@ -167,19 +172,18 @@ def failure_rows(study: Study) -> list[Row]:
 
 
 def usage_row(usage: Usage) -> Row:
-    return {
-        "started": time.strftime("%F %T UTC", time.gmtime(usage.started)),
-        "usage": usage,
-        "core_seconds": usage.seconds * usage.workers * usage.ranks,
-    }
+    """Return a driver's row of the table of workers."""
+    started = time.strftime("%F %T UTC", time.gmtime(usage.started))
+    return {"started": started, "usage": usage, "core_seconds": usage.seconds * usage.workers * usage.ranks}
 
 
 def model_row(model: StoredModel) -> Row:
+    """Return a decoder's row of the table of decoders."""
     training = model.decoder.record
     return {
         "model": model,
         "designs": len(training.latents),
         "variance": float(np.sum(training.explained_variance)),
         "validation_mse": training.validation_mse,
-        "runs": sum(len(arm.runs) for arm in model.arms),
+        "runs": sum(len(group.runs) for group in model.groups),
     }

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.report.study import Arm, Study, spread
+from notes_hpc.report.study import SeedGroup, Study, evenly_chosen
 from notes_hpc.results.reader import Attributes
 
-_MAX_HISTORIES = 600  # read for one purpose, unless that leaves an arm fewer than the least
+_MAX_HISTORIES = 600  # read for one purpose, unless that leaves a group fewer than the least
 _LEAST_HISTORIES = 5
 
 
@@ -22,10 +22,16 @@ class Trace(NamedTuple):
     best: Floats
 
 
-def read_traces(study: Study, arms: list[Arm]) -> dict[Arm, list[Trace]]:
-    """An arm's runs are in order of merit, so an even spread of them keeps its quartiles."""
-    most = max(_LEAST_HISTORIES, _MAX_HISTORIES // max(1, len(arms)))
-    return {arm: [_trace(study, run, arm.condition.sign) for run in spread(arm.runs, most)] for arm in arms}
+def read_traces(study: Study, groups: list[SeedGroup]) -> dict[SeedGroup, list[Trace]]:
+    """Read the histories of each group's runs.
+
+    Of a large group, runs are chosen evenly by rank, which keeps its quartiles.
+    """
+    most = max(_LEAST_HISTORIES, _MAX_HISTORIES // max(1, len(groups)))
+    return {
+        group: [_trace(study, run, group.condition.sign) for run in evenly_chosen(group.runs, most)]
+        for group in groups
+    }
 
 
 def _trace(study: Study, run: Attributes, sign: int) -> Trace:

@@ -170,6 +170,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """A pickler that refers to the definitions in `shipments` instead of repeating them."""
 
     def reducer_override(self, value: Any) -> Any:
+        """Pickle a shipped definition as its place, and anything else as cloudpickle does."""
         if place := _places.get(id(value)):
             return _shipped, place
         return super().reducer_override(value)

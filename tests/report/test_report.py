@@ -13,9 +13,9 @@ from scipy import stats
 from notes_hpc import InputError, MBBBeam, Metagrating, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems import kinds
-from notes_hpc.report import charts, convergence, page, payback, rescoring, tables
+from notes_hpc.report import charts, convergence, page, payback, tables, training_best
 from notes_hpc.report.models import read_models
-from notes_hpc.report.naming import Naming, readable, telling_keys
+from notes_hpc.report.naming import Naming, distinguishing_keys, readable
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import ledger, record
@@ -62,7 +62,9 @@ def store(trained, out):
 
 def rescored(store, seconds):
     return list(
-        rescoring.rescore(store.root / "rescored", read_models(Study(store, {}))[0], seconds).values()
+        training_best.score_training_sets(
+            store.root / "rescored", read_models(Study(store, {}))[0], seconds
+        ).values()
     )
 
 
@@ -117,7 +119,7 @@ def test_the_nearest_designs_come_first_where_some_lack_a_condition(store):
 def test_a_training_design_is_held_to_the_conditions_grid_and_volume():
     beam = MBBBeam(width=24, height=8, volume=0.3)
     solid_left = np.tile(np.repeat(np.float32([1, 0]), 6), (1, 4, 1))
-    fractions = beam.fractions(rescoring.as_logits(solid_left, beam.shape)[0])
+    fractions = beam.fractions(training_best.as_logits(solid_left, beam.shape)[0])
     assert fractions.mean() == pytest.approx(0.3)
     assert fractions[:, 13:].max() < 1e-6
 
@@ -145,8 +147,8 @@ def test_a_shipped_decoder_has_costs_and_pays_back(real_job, real_store, out):
     models = read_models(study)[0]
     assert {model.name for model in models} == {"shipped:metagrating", "shipped:mbb"}
     assert all(model.upfront_seconds for model in models), "decoders/shipped/costs.toml lacks a digest"
-    rows = tables.worth_rows(study, models, {})
-    assert {arm.method for arm in rows} == {"notes", "notes-plus"}
+    rows = tables.decoder_rows(study, models, {})
+    assert {group.method for group in rows} == {"notes", "notes-plus"}
     assert all(row["payback_runs"] > 0 for row in rows.values())
 
 
@@ -162,7 +164,9 @@ def test_labels_name_only_what_an_ablation_changes():
     naming = Naming(settings)
     labels = ["", "training.seed=1", "dataset.recipe=random", "sigma0=3", "decoder.model=mine"]
     assert [naming.label(one) for one in settings] == labels
-    assert naming.unsaid().startswith("sigma0=1, dataset.recipe=paper, training.seed=0, training.steps=9")
+    assert naming.describe_usual().startswith(
+        "sigma0=1, dataset.recipe=paper, training.seed=0, training.steps=9"
+    )
 
 
 def test_nested_settings_are_labelled_by_their_parts_or_by_number():
@@ -184,20 +188,20 @@ def test_a_worst_case_is_shown_beside_the_nominal_one(store):
     for one in study.runs:
         del one["row"]["objective_converged"]
         one["row"] |= dict.fromkeys(["efficiency_100_orders", "efficiency_meent"], one["row"]["objective"])
-    assert tables.other_measures(study.arms) == []
+    assert tables.other_measures(study.groups) == []
     for one in study.runs:
         one["row"] |= {
             "efficiency_nominal": one["row"]["objective"],
             "efficiency_worst": one["row"]["seed"] / 10,
         }
-    assert {"efficiency_nominal", "efficiency_worst"} < set(tables.other_measures(study.arms))
-    row = tables.statistics(study.arms[0])
+    assert {"efficiency_nominal", "efficiency_worst"} < set(tables.other_measures(study.groups))
+    row = tables.statistics(study.groups[0])
     assert (row["median_efficiency_worst"], row["best_run_efficiency_worst"]) == (0.1, row["best_seed"] / 10)
-    assert [plate.name for plate in charts.measures(study)] == ["measures-1"]
+    assert [one.name for one in charts.measures(study)] == ["measures-1"]
 
 
 def test_only_selects_runs(store):
-    assert [len(arm.runs) for arm in Study(store, {"search.solves": 24}).arms] == [3]
+    assert [len(group.runs) for group in Study(store, {"search.solves": 24}).groups] == [3]
     with pytest.raises(InputError, match=r"did you mean 'search\.solves'"):
         Study(store, {"search.solve": 24})
     with pytest.raises(InputError, match="leaves no run"):
@@ -249,12 +253,15 @@ def traces(*runs):
 def test_payback_compares_the_time_to_a_target_that_both_reach():
     notes = traces({1: 260, 2: 249, 90: 240}, {3: 250, 90: 245}, {90: 255})
     topopt = traces({2: 300, 6: 250, 50: 250}, {4: 248, 50: 248}, {50: 270})
-    won, lost = payback.race(notes, topopt, "topopt", -1), payback.race(topopt, notes, "notes", -1)
+    won, lost = (
+        payback.times_to_target(notes, topopt, "topopt", -1),
+        payback.times_to_target(topopt, notes, "notes", -1),
+    )
     assert won == ("topopt", 250, 3, 6)
     assert (won.payback_runs(100), lost.payback_runs(100), lost.payback_runs(None)) == (34, np.inf, np.inf)
     assert np.isnan(won.payback_runs(None))
     wall_only = [one._replace(cpu_seconds=np.nan * one.seconds) for one in topopt]
-    assert np.isnan(payback.race(notes, wall_only, "topopt", -1).payback_runs(100))
+    assert np.isnan(payback.times_to_target(notes, wall_only, "topopt", -1).payback_runs(100))
 
 
 def test_a_run_ranks_last_until_it_has_a_value():
@@ -283,7 +290,7 @@ def test_runs_with_only_wall_time_get_no_cpu_figure(out):
 
 def test_versions_of_a_users_code_are_always_told_apart():
     sweeps = [{"problem.x": x, "problem.source_digest": code} for x, code in enumerate("aab")]
-    assert telling_keys(sweeps) == ["problem.x", "problem.source_digest"]
+    assert distinguishing_keys(sweeps) == ["problem.x", "problem.source_digest"]
 
 
 def test_a_read_only_store_is_reported_on_in_the_working_folder(store, tmp_path, monkeypatch):

@@ -87,7 +87,7 @@ def test_an_edit_gives_new_runs_and_the_frozen_job_keeps_the_old_code(project, t
     table = run(job, out, executor="serial", overrides={"sweep.seed": [0, 1]}).table()
     assert sorted(table.groupby("problem.source_digest")["objective"].agg(list)) == [[1], [2, 2]]
     assert sorted(summarise(read_runs(Store.open(out)))["mean"]) == [1, 2]
-    assert sorted(arm.median for arm in Study(Store.open(out), {}).arms) == [1, 2]
+    assert sorted(group.median for group in Study(Store.open(out), {}).groups) == [1, 2]
 
     shutil.rmtree(tmp_path / "project")
     again = run(frozen, tmp_path / "again", executor="serial").table()

@@ -34,7 +34,9 @@ _DASHES = ["solid", "dashed", "dotted", "dashdot"]
 _MAX_LEGEND_ENTRIES = 24
 
 
-class Plate(NamedTuple):
+class CaptionedFigure(NamedTuple):
+    """A figure of the report, with its caption."""
+
     name: str  # of its files
     figure: Figure
     caption: str
@@ -48,13 +50,16 @@ class Palette:
         self._places = {label: place for place, label in enumerate(ordered)}
 
     def colour(self, label: str) -> str:
+        """Return the colour of a label."""
         return _COLOURS[self._places[label] % len(_COLOURS)]
 
     def line(self, label: str) -> dict[str, Any]:
+        """Return Matplotlib's keywords for the colour and dash of a label's line."""
         dash = _DASHES[self._places[label] // len(_COLOURS) % len(_DASHES)]
         return {"color": self.colour(label), "linestyle": dash}
 
     def legend(self, figure: Figure, labels: Iterable[str]) -> None:
+        """Put a legend of these labels above a figure, and make the figure taller to hold it."""
         shown = sorted(set(labels), key=self._places.__getitem__)[:_MAX_LEGEND_ENTRIES]
         columns = max(1, int(11 * figure.get_figwidth()) // (max(map(len, shown)) + 8))
         handles = [Line2D([], [], linewidth=2, **self.line(label)) for label in shown]
@@ -63,14 +68,17 @@ class Palette:
 
 
 def wrap(text: str, width: int = 44) -> str:
+    """Break text into at most four lines of `width` characters."""
     return textwrap.fill(text, width, max_lines=4)
 
 
 def columns_for(count: int) -> int:
+    """Return the number of columns in which to lay out `count` panels."""
     return 2 if count == 4 else min(count, 3)
 
 
 def panels(count: int, height_inches: float = 2.3) -> tuple[Figure, list[Axes]]:
+    """Make a figure with `count` panels in a grid, and return it with their axes."""
     columns = columns_for(count)
     rows = math.ceil(count / columns)
     size = min(WIDTH_INCHES, 5.5 * columns), rows * height_inches * (1.3 if count < 3 else 1)
@@ -80,7 +88,7 @@ def panels(count: int, height_inches: float = 2.3) -> tuple[Figure, list[Axes]]:
 
 
 def logarithmic(axes: Axes, axis: Axis) -> None:
-    """With plain numbers for ticks. Call it once the data is drawn."""
+    """Make an axis logarithmic, with plain numbers as ticks. Call this once the data is drawn."""
     axes.set(**{"xscale" if axis is axes.xaxis else "yscale": "log"})
     low, high = sorted(axis.get_view_interval())
     steps = (1,) if high > 60 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 4, 5, 6, 8)
@@ -90,7 +98,7 @@ def logarithmic(axes: Axes, axis: Axis) -> None:
 
 
 def render(figure: Figure) -> dict[str, bytes]:
-    """By suffix."""
+    """Return a figure's PNG, PDF and SVG files, by suffix."""
     # One layout serves all three. Left to `savefig`, it would cost a fourth drawing.
     figure.set_dpi(_DOTS_PER_INCH)
     ConstrainedLayoutEngine().execute(figure)

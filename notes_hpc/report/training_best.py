@@ -1,4 +1,4 @@
-"""What a search has to beat: the best of its decoder's training set, scored at the search's condition."""
+"""The best design of a decoder's training set at a search's condition, which the search should beat."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import resampled
 from notes_hpc.report.destination import write
 from notes_hpc.report.models import StoredModel
-from notes_hpc.report.study import Arm, Condition, is_number
+from notes_hpc.report.study import Condition, SeedGroup, is_number
 from notes_hpc.settings import digest
 
 REVISION = 1  # raise it when the scores or their order change
@@ -29,8 +29,12 @@ _CANNOT_SOLVE_HERE = (InputError, RunError, ImportError)
 _LEAST_FRACTION = 1e-6  # keeps the logits of a solid or empty cell finite
 
 
-class Rescoring:
-    """A prefix of the training set is scored, nearest conditions first, and each report extends it."""
+class TrainingBest:
+    """The best objective of a decoder's training designs at one condition.
+
+    Designs made at the nearest conditions are scored first, and each report carries on where the last one
+    stopped.
+    """
 
     def __init__(self, folder: Path, condition: Condition, problem: Problem, model: StoredModel) -> None:
         self._condition, self.problem, self._model = condition, problem, model
@@ -54,6 +58,7 @@ class Rescoring:
         return np.argsort(distances, kind="stable")
 
     def advance(self, count: int) -> None:
+        """Score the next `count` designs."""
         rows = self._order[self.scored : self.scored + count]
         if self._model.designs is None:
             decoder = self._model.decoder
@@ -67,6 +72,7 @@ class Rescoring:
         self.scored += len(rows)
 
     def save(self) -> None:
+        """Keep the progress for the next report."""
         if self.scored > self._saved:
             progress = {"scored": self.scored, "best": repr(self.best)}
             write(self._path, json.dumps(progress).encode())
@@ -76,20 +82,26 @@ _on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=
 
 
 def as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
+    """Turn (count, *grid) designs into (count, *shape) logits, which a problem can project."""
     fractions = resampled(designs, shape).astype(np.float64)
     return np.asarray(special.logit(fractions.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)))
 
 
-def rescore(folder: Path, models: list[StoredModel], budget_seconds: float) -> dict[Arm, Rescoring]:
-    """For each NOTES arm whose problem can be rebuilt. Conditions take turns until the time is spent."""
-    shared: dict[tuple[Condition, str], Rescoring] = {}
+def score_training_sets(
+    folder: Path, models: list[StoredModel], budget_seconds: float
+) -> dict[SeedGroup, TrainingBest]:
+    """Score the training designs of each NOTES group whose problem can be rebuilt.
+
+    Conditions take turns until `budget_seconds` of wall time is spent. Progress is kept in `folder`.
+    """
+    shared: dict[tuple[Condition, str], TrainingBest] = {}
     found = {}
     for model in models:
-        for arm in model.arms:
-            if arm.is_notes and (problem := arm.condition.problem):
-                if (arm.condition, model.key) not in shared:
-                    shared[arm.condition, model.key] = Rescoring(folder, arm.condition, problem, model)
-                found[arm] = shared[arm.condition, model.key]
+        for group in model.groups:
+            if group.is_notes and (problem := group.condition.problem):
+                if (group.condition, model.key) not in shared:
+                    shared[group.condition, model.key] = TrainingBest(folder, group.condition, problem, model)
+                found[group] = shared[group.condition, model.key]
     try:
         _take_turns(sorted(shared.values(), key=lambda one: one.scored), budget_seconds)
     finally:
@@ -103,18 +115,18 @@ def _is_affordable(problem: Problem) -> bool:
     return cost.ranks == 1 and cost.memory_bytes <= _MAX_MEMORY_BYTES
 
 
-def _take_turns(rescorings: list[Rescoring], budget_seconds: float) -> None:
+def _take_turns(unfinished: list[TrainingBest], budget_seconds: float) -> None:
     # One grid at a time, with an equal share of what is left, since a solver and a basis are built for each.
-    rescorings = [one for one in rescorings if one.scored < one.total and _is_affordable(one.problem)]
+    unfinished = [one for one in unfinished if one.scored < one.total and _is_affordable(one.problem)]
     if budget_seconds:  # compiling a solver would otherwise use up the time
-        for problem in {type(one.problem): one.problem for one in rescorings}.values():
+        for problem in {type(one.problem): one.problem for one in unfinished}.values():
             with suppress(*_CANNOT_SOLVE_HERE):
                 problem.prepare()
-    grids = sorted({one.problem.shape for one in rescorings}, key=math.prod)
+    grids = sorted({one.problem.shape for one in unfinished}, key=math.prod)
     end = time.monotonic() + budget_seconds
     for place, shape in enumerate(grids):
         grid_end = time.monotonic() + (end - time.monotonic()) / (len(grids) - place)
-        queue = deque(one for one in rescorings if one.problem.shape == shape)
+        queue = deque(one for one in unfinished if one.problem.shape == shape)
         while queue:
             one = queue.popleft()
             cost = one.problem.cost()
