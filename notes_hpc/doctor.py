@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.numerics.memory import gigabytes, local_memory_bytes
 from notes_hpc.numerics.threads import one_thread
-from notes_hpc.problems.trials import Trial, trials
+from notes_hpc.problems.self_checks import SelfCheck, self_checks
 from notes_hpc.runtime import resources
 from notes_hpc.runtime.launch import Launch
 
@@ -34,7 +34,7 @@ def examine() -> list[Finding]:
     """Under MPI every rank checks, and rank 0 is given its own findings and the others' failures."""
     world = Launch().mpi_world()
     with one_thread():
-        solves = [_find(name, partial(_solve, trial), trial.needs) for name, trial in trials().items()]
+        solves = [_find(name, partial(_solve, check), check.needs) for name, check in self_checks().items()]
         findings = [
             Finding("notes-hpc", metadata.version("notes-hpc")),
             Finding("python", f"{platform.python_version()} at {sys.executable}"),
@@ -68,11 +68,11 @@ def _find(subject: str, check: Callable[[], str], needs: tuple[str, ...] = ()) -
         return Finding(subject, " ".join(f"{type(error).__name__}: {error}".split()), failed=True)
 
 
-def _solve(trial: Trial) -> str:
-    found = trial.solve()
-    if not math.isclose(found, trial.expected, rel_tol=_TOLERANCE):
-        raise ArithmeticError(f"it gives {found:.9g}, and should give {trial.expected:.9g}")
-    return f"ok: {trial.problem.objective_name} {found:.6g}"
+def _solve(check: SelfCheck) -> str:
+    found = check.solve()
+    if not math.isclose(found, check.expected, rel_tol=_TOLERANCE):
+        raise ArithmeticError(f"it gives {found:.9g}, and should give {check.expected:.9g}")
+    return f"ok: {check.problem.objective_name} {found:.6g}"
 
 
 def _libraries() -> str:

@@ -7,7 +7,7 @@ from notes_hpc import InputError, doctor
 from notes_hpc.cli.installing import init
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
-from notes_hpc.problems.trials import trials
+from notes_hpc.problems.self_checks import self_checks
 
 
 @pytest.mark.parametrize("kind", ["metagrating", "mbb", "elasticity"])
@@ -28,12 +28,12 @@ def test_doctor_solves_with_every_solver_and_counts_the_ranks():
 
 
 def test_doctor_tells_a_wrong_answer_from_a_missing_extra(monkeypatch):
-    beam = trials()["beam, direct"]
+    beam = self_checks()["beam, direct"]
     doubtful = {
         "wrong": beam._replace(expected=400),
         "absent": beam._replace(needs=("more", "no_such_module")),
     }
-    monkeypatch.setattr(doctor, "trials", lambda: doubtful)
+    monkeypatch.setattr(doctor, "self_checks", lambda: doubtful)
     monkeypatch.setattr(doctor, "_mpi", lambda world: "left alone, for the tests that start it")
     *_, wrong, absent = doctor.examine()
     assert wrong.failed

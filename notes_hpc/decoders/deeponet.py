@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from notes_hpc.arrays import Booleans, Floats, NamedArrays, Singles
 from notes_hpc.decoders import model_file, network
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.resampling import resampled
 from notes_hpc.numerics.threads import one_blas_thread
 
 # Cells are decoded in fixed tiles, one design at a time, so BLAS always sees the same shapes and rounds
@@ -162,13 +163,9 @@ class GridDecoder:
         """Return the whole grid's (batch, *grid) logits from the principal components alone."""
         mean = self._decoder.record.pca_mean.astype(np.float64)
         fills = [mean + np.einsum("k,k...", one, self._components) for one in np.asarray(latents, np.float64)]
-        if mean.shape != self._grid:
-            from scipy.ndimage import zoom
-
-            mode = "grid-wrap" if self._decoder.periodic else "nearest"
-            factors = np.divide(self._grid, mean.shape)
-            fills = [zoom(one, factors, order=1, mode=mode, grid_mode=True) for one in fills]
-        return _LINEAR_STEEPNESS * (np.array(fills) - 0.5)
+        return _LINEAR_STEEPNESS * (
+            resampled(np.array(fills), self._grid, periodic=self._decoder.periodic) - 0.5
+        )
 
     @cached_property
     def latent_spreads(self) -> Floats:

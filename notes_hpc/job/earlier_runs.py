@@ -10,8 +10,9 @@ import safetensors.numpy
 
 from notes_hpc.arrays import Singles
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.dataset import Samples, resampled
+from notes_hpc.problems.dataset import Samples
 from notes_hpc.results import record
 from notes_hpc.results.store import Store
 from notes_hpc.settings import read_file

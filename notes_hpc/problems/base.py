@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -154,17 +153,13 @@ class Problem(Settings, ABC):
         """This problem with each solve shared by the ranks of `communicator`, which all make every call."""
         raise InputError(f"{type(self).__name__} cannot share a solve between ranks")
 
-    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
-        """The generator of training designs that a job's [dataset] table asks for."""
-        from notes_hpc.problems.generic import DescentRecipe, SmoothRecipe
-
-        return (SmoothRecipe if self.why_no_gradient() else DescentRecipe).of(self, **table)
+    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe | None:
+        """Return the generator of training designs for a [dataset] table, or None for a generic one."""
+        return None
 
     def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
-        """Other generators, which [dataset] chooses by its key `recipe`."""
-        from notes_hpc.problems.generic import SmoothRecipe
-
-        return {"smooth": partial(SmoothRecipe.of, self)}
+        """Return further generators, by the value of `recipe` under [dataset] that chooses each."""
+        return {}
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
         """Empty if a decoder that records this [dataset] table was trained on conditions like these."""

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from notes_hpc.arrays import Booleans, Floats, Integers, NamedArrays, Singles
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.resampling import resampled
 from notes_hpc.settings import Settings
 
 _CONDITION_PREFIX = "condition_"
@@ -23,12 +24,15 @@ type Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]  # of designs, starts or 
 
 @dataclass(frozen=True)
 class Samples:
+    """Training designs, each with its objective, family and conditions."""
+
     designs: Singles  # (count, *shape) in [0, 1]: what a decoder learns to draw
     objectives: Floats
     families: Integers  # near copies share a number, and stay on one side of the validation split
     conditions: dict[str, Floats]  # the settings at which each design was optimised; NaN where unknown
 
     def arrays(self) -> NamedArrays:
+        """Return the samples as named arrays, for a store."""
         conditions = {_CONDITION_PREFIX + name: values for name, values in self.conditions.items()}
         return {
             "designs": self.designs,
@@ -39,6 +43,7 @@ class Samples:
 
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> Self:
+        """Rebuild samples from what `arrays` gave."""
         conditions = {
             name.removeprefix(_CONDITION_PREFIX): values
             for name, values in sorted(arrays.items())
@@ -47,11 +52,15 @@ class Samples:
         return cls(arrays["designs"], arrays["objectives"], arrays["families"], conditions)
 
     def select(self, rows: slice | Booleans | list[int]) -> Self:
+        """Return the samples in these rows."""
         return self.from_arrays({name: values[rows] for name, values in self.arrays().items()})
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
-        """On the first one's grid, with the conditions that any has, and with families numbered apart."""
+        """Put batches end to end, on the first one's grid and with their families numbered apart.
+
+        A condition that only some batches have is NaN in the others.
+        """
         shape = batches[0].designs.shape[1:]
         parts = [batch.arrays() | {"designs": resampled(batch.designs, shape)} for batch in batches]
         joined = {
@@ -64,7 +73,7 @@ class Samples:
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
-        """The distinct designs of all batches, in order."""
+        """Concatenate batches, and drop each design that repeats an earlier one."""
         joined = cls.concatenate(batches)
         first_rows: dict[bytes, int] = {}
         for row, design in enumerate(joined.designs):
@@ -72,19 +81,11 @@ class Samples:
         return joined.select(list(first_rows.values()))
 
 
-def resampled(designs: Singles, shape: tuple[int, ...]) -> Singles:
-    """(count, ...) designs, interpolated linearly to (count, *shape)."""
-    if designs.shape[1:] == shape:
-        return designs
-    from scipy.ndimage import zoom
-
-    factors = np.divide(shape, designs.shape[1:])
-    zoomed = [zoom(one, factors, order=1, mode="nearest", grid_mode=True) for one in designs]
-    return np.array(zoomed, np.float32).reshape(-1, *shape).clip(0, 1)
-
-
 class DatasetRecipe(Settings, ABC):
-    """A job's [dataset] table. It holds all that the designs depend on, so a whole sweep shares one set."""
+    """A generator of training designs, whose settings are a job's [dataset] table.
+
+    It holds all that the designs depend on, so that a whole sweep can share one dataset.
+    """
 
     revision: ClassVar[int] = 1  # raise it when the designs change
     periodic: ClassVar[bool] = False  # whether a design wraps around along its axes
@@ -97,18 +98,18 @@ class DatasetRecipe(Settings, ABC):
     @field_validator("batches")
     @classmethod
     def _check_batches(cls, batches: int) -> int:
-        """Not a bound on the field, which each recipe declares again with its own default."""
+        """Check the limit here, since each recipe declares the field again with its own default."""
         if batches > _MAX_BATCHES:
             raise ValueError(f"each is a file, and the limit is {_MAX_BATCHES:,}, not {batches:,}")
         return batches
 
     @abstractmethod
     def generate(self, batch: int) -> Samples:
-        """One batch, from the settings and its number alone: the unit of parallel work and of resuming."""
+        """Make one batch from the settings and its number alone, so that any worker can make any batch."""
 
     @abstractmethod
     def batch_seconds(self) -> float:
-        """A rough forecast of one batch's CPU time."""
+        """Forecast one batch's CPU time, roughly."""
 
     def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
         """Forecast the largest (count, *grid) of one batch's designs, given the shape of the job's own."""
@@ -125,9 +126,9 @@ class DatasetRecipe(Settings, ABC):
                 raise InputError(f"the designs of {what} would have {total:,} cells; the limit is {limit:,}")
 
     def align(self, designs: Singles) -> Singles:
-        """One representative of each design's symmetry class."""
+        """Shift or flip (count, *grid) designs, so that equivalent ones become equal."""
         return designs
 
     def variants(self, designs: Singles) -> list[Singles]:
-        """Further arrays like `designs` to train on, row for row in the same families."""
+        """Return further arrays like `designs` to train on, whose rows belong to the same families."""
         return []

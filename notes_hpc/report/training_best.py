@@ -15,8 +15,8 @@ from scipy import special
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.errors import InputError, RunError
+from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.dataset import resampled
 from notes_hpc.report.destination import write
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Condition, SeedGroup, is_number

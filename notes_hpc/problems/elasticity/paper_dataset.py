@@ -11,7 +11,7 @@ from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
 from notes_hpc.problems.elasticity.beam import MBBBeam
 from notes_hpc.problems.elasticity.dataset import Side, Volume
 from notes_hpc.problems.optimisers import lbfgs
-from notes_hpc.problems.paper_training import PAPER_SCHEDULE
+from notes_hpc.problems.recipes.paper import PAPER_SCHEDULE
 
 _TOLERANCE = 1e-5
 _RESTART_LOGIT = 4.0  # of solid in an eroded design, and minus that of void

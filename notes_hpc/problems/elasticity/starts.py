@@ -12,6 +12,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from notes_hpc.arrays import Floats
+from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.elasticity.optimality import LOGIT_BOUND
 
 
@@ -21,8 +22,7 @@ def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:
 
 def refined_logits(fractions: Floats, shape: tuple[int, int]) -> Floats:
     """A coarse design on a finer grid, with edges soft enough to move."""
-    zoom = np.divide(shape, fractions.shape)
-    return softened_logits(ndimage.zoom(fractions, zoom, order=1, mode="nearest", grid_mode=True), 0.015)
+    return softened_logits(resampled(fractions[None], shape)[0], 0.015)
 
 
 def softened_logits(fractions: Floats, blur_sides: float) -> Floats:

@@ -12,7 +12,7 @@ from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
 from notes_hpc.problems.metagrating.geometry import aligned
 from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.optimisers import Options
-from notes_hpc.problems.paper_training import PAPER_SCHEDULE
+from notes_hpc.problems.recipes.paper import PAPER_SCHEDULE
 
 _MAX_STARTS_PER_DESIGN = 50  # so that a cut which nothing passes still ends
 _SOLVES_PER_DESIGN = 1000  # roughly, with the starts that miss the cut

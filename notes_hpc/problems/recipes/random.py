@@ -10,12 +10,16 @@ from notes_hpc.arrays import Singles
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
+from notes_hpc.problems.recipes.generic import usual_recipe
 
 _SECONDS_PER_CELL = 2e-8
 
 
 class RandomRecipe(DatasetRecipe):
-    """Nothing is solved. Alignment and training follow the problem's own recipe, so only the data differ."""
+    """Designs whose cells are solid or empty at random, with nothing solved.
+
+    Alignment and training follow the problem's usual recipe, so that only the data differ.
+    """
 
     recipe: Literal["random"] = "random"
     batches: PositiveInt = 8
@@ -27,20 +31,23 @@ class RandomRecipe(DatasetRecipe):
 
     @classmethod
     def of(cls, problem: Problem, /, **table: Any) -> Self:
+        """Build the recipe from a [dataset] table, on the problem's grid by default."""
         recipe = cls(**{"shape": problem.shape, **table})
         if len(recipe.shape) != len(problem.shape):
             raise InputError(
                 f"shape = {list(recipe.shape)}, but this problem's designs are {len(problem.shape)}-D"
             )
-        recipe._own = problem.dataset_recipe({})
+        recipe._own = usual_recipe(problem, {})
         return recipe
 
     @property
     def periodic(self) -> bool:  # type: ignore[override]
+        """Whether the problem's designs wrap around."""
         return self._own.periodic
 
     @property
     def training_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """The [training] settings of the problem's usual recipe."""
         return self._own.training_defaults
 
     def align(self, designs: Singles) -> Singles:

@@ -13,8 +13,9 @@ from pydantic import Field, PositiveInt, PrivateAttr
 
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError, RunError
+from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Problem
-from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples, resampled
+from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, lbfgs
 from notes_hpc.settings import digest, files_located_by, locate_file
 
@@ -59,7 +60,7 @@ class _ForAProblem(DatasetRecipe):
         return super().identity() | {"made_for": made_for}
 
     def _field(self, random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-        """Smooth noise of unit variance, each field at a length of its own."""
+        """Draw smooth noise of unit variance, at a random length near `feature_size`."""
         from scipy.ndimage import gaussian_filter
 
         length_cells = self.feature_size * max(shape) * random.uniform(0.4, 1.2)
@@ -71,7 +72,7 @@ class _ForAProblem(DatasetRecipe):
         return "wrap" if self.periodic else "reflect"
 
     def variants(self, designs: Singles) -> list[Singles]:
-        """They give a latent space to a handful of designs, and new directions to each round."""
+        """Make perturbed copies, so that even a handful of designs spans a latent space."""
         from scipy.ndimage import gaussian_filter
         from scipy.special import logit
 
@@ -89,7 +90,10 @@ class _ForAProblem(DatasetRecipe):
 
 
 class SmoothRecipe(_ForAProblem):
-    """Without gradients: smooth random shapes, for a first decoder whose searches then replace them."""
+    """Smooth random shapes, for a problem without gradients.
+
+    They train a first decoder, whose searches then replace them.
+    """
 
     is_placeholder: ClassVar[bool] = True
 
@@ -107,7 +111,7 @@ class SmoothRecipe(_ForAProblem):
 
 
 class DescentRecipe(_ForAProblem):
-    """With gradients: L-BFGS on the logits, from smooth random starts."""
+    """Optima of L-BFGS on the logits from smooth random starts, for a problem with gradients."""
 
     revision: ClassVar[int] = 2
 
@@ -175,3 +179,9 @@ class DescentRecipe(_ForAProblem):
 
     def batch_seconds(self) -> float:
         return self.starts * self.solves * self._problem.corners * self._problem.cost().core_seconds
+
+
+def usual_recipe(problem: Problem, table: Mapping[str, Any]) -> DatasetRecipe:
+    """Return the problem's own recipe for this table, or else the generic one that suits the problem."""
+    generic = SmoothRecipe if problem.why_no_gradient() else DescentRecipe
+    return problem.dataset_recipe(table) or generic.of(problem, **table)
