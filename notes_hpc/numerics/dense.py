@@ -1,8 +1,8 @@
-"""Products and symmetric inverses of small matrices, real or complex, padded to whole tiles.
+"""Products and inverses of dense matrices, real or complex, padded to whole tiles.
 
-At these sizes LAPACK spends most of its time on overhead. These kernels also round alike whatever the
-alignment and thread count. Of a symmetric matrix they read and write only the tiles on and above the
-diagonal, until `mirror` fills in the rest.
+At the sizes of a modal solver these kernels are several times faster than LAPACK, and they round alike
+whatever the alignment and thread count. Of a symmetric or Hermitian matrix they read and write only the
+tiles on and above the diagonal, until `mirror` fills in the rest.
 """
 
 from typing import Any
@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from notes_hpc.numerics import tiles
-from notes_hpc.numerics.compiling import Compiler
+from notes_hpc.numerics.compiling import Compiler, compiled
 
 type Matrix = NDArray[Any]
 
+SYMMETRIC, HERMITIAN, GENERAL = range(3)  # a matrix's structure
+
+_BLOCK = 256  # rows and columns of an operand that stay in the second-level cache
+_DEFERRED_ROWS = 32  # pivot rows whose updates an inverse applies in one pass over the matrix
 
 # For calls from compiled code only, since wrappers for Python take long to build.
 kernel = Compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -24,13 +28,14 @@ inlined = Compiler(inline="always")
 
 @kernel
 def padded(count: int, like: Matrix) -> int:
+    """Round a number of rows up to whole tiles of the type of `like`."""
     side: int = tiles.side(like)
     return -(-count // side) * side
 
 
 @kernel
 def allocate(count: int, rows: int, columns: int, like: Matrix) -> Matrix:
-    """Uninitialised matrices of the type of `like`, whose tiles' rows each lie in one cache line."""
+    """Return uninitialised matrices of the type of `like`, whose tiles' rows each lie in one cache line."""
     size = count * rows * columns
     memory = np.empty(size + tiles.side(like), like.dtype)
     start = -np.intp(memory.ctypes.data) % 64 // memory.itemsize
@@ -38,70 +43,156 @@ def allocate(count: int, rows: int, columns: int, like: Matrix) -> Matrix:
 
 
 @kernel
-def multiply(out: Matrix, a: Matrix, b: Matrix) -> None:
-    """Set `out` to a.T @ b. A real `a` may multiply a complex `b`."""
-    for i in range(0, len(out), tiles.side(a)):
-        tiles.multiply(out, i, 0, out.shape[1], a, b, len(a), False)
+def _multiply(out: Matrix, a: Matrix, b: Matrix, upper: bool, add: bool) -> None:
+    for k in range(0, len(a), _BLOCK):
+        left, right = a[k : k + _BLOCK], b[k:]
+        for start in range(0, out.shape[1], _BLOCK):
+            stop = min(start + _BLOCK, out.shape[1])
+            for i in range(0, stop if upper else len(out), tiles.side(a)):
+                first = max(i, start) if upper else start
+                tiles.multiply(out, i, first, stop, left, i, right, len(left), add or k > 0)
 
 
 @kernel
-def multiply_symmetric(out: Matrix, a: Matrix, b: Matrix) -> None:
-    """Set `out` to a.T @ b, which is known to be symmetric."""
-    for i in range(0, len(out), tiles.side(a)):
-        tiles.multiply(out, i, i, len(out), a, b, len(a), False)
+def multiply(out: Matrix, a: Matrix, b: Matrix) -> None:
+    """Set `out` to a.T @ b. A real `a` may multiply a complex `b`."""
+    _multiply(out, a, b, np.bool_(False), np.bool_(False))  # not literals, which would each compile
+
+
+@kernel
+def multiply_structured(out: Matrix, a: Matrix, b: Matrix, structure: int) -> None:
+    """Set `out` to a.T @ b, which is known to have that structure."""
+    _multiply(out, a, b, structure != GENERAL, np.bool_(False))
 
 
 @kernel
 def add_product(out: Matrix, a: Matrix, b: Matrix) -> None:
     """Add a.T @ b[:len(a)] to `out`."""
-    for i in range(0, len(out), tiles.side(a)):
-        tiles.multiply(out, i, 0, out.shape[1], a, b, len(a), True)
+    _multiply(out, a, b, np.bool_(False), np.bool_(True))
 
 
 @kernel
-def product(mirrored: Matrix, columns: Matrix) -> Matrix:
+def product(a: Matrix, columns: Matrix) -> Matrix:
+    """Return a.T @ columns, for a square `a` with both of its halves filled in."""
     result: Matrix = allocate(1, len(columns), columns.shape[1], columns)[0]
-    multiply(result, mirrored, columns)
+    multiply(result, a, columns)
     return result
 
 
 @kernel
-def combine(out: Matrix, x: float, a: Matrix, y: float, b: Matrix) -> None:
-    """Set `out` to x a + y b, for symmetric a and b."""
+def combine(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int) -> None:
+    """Set `out` to x a + y b."""
     for i in range(0, len(out), tiles.side(out)):
-        for j in range(i, len(out), tiles.side(out)):
+        for j in range(0 if structure == GENERAL else i, len(out), tiles.side(out)):
             tiles.combine(out, i, j, x, a, y, b)
 
 
 @kernel
-def mirror(a: Matrix) -> None:
-    for i in range(0, len(a), tiles.side(a)):
+def mirror(a: Matrix, structure: int) -> None:
+    """Fill in the tiles below the diagonal."""
+    for i in range(0, 0 if structure == GENERAL else len(a), tiles.side(a)):
         for j in range(0, i, tiles.side(a)):
-            tiles.transpose(a, i, j, a, j, i)
+            tiles.transpose(a, i, j, a, j, i, -1.0 if structure == HERMITIAN else 1.0)
 
 
 @kernel
-def invert(out: Matrix, x: float, a: Matrix, y: float, b: Matrix) -> None:
-    """Set `out` to the inverse of x a + y b, for symmetric a and b, by Goodnight's sweep in blocks.
+def transposed(a: Matrix, structure: int, scratch: Matrix) -> Matrix:
+    """Return a.T, which is written to `scratch` unless `a` is symmetric."""
+    if structure == SYMMETRIC:
+        return a
+    for i in range(0, len(a), tiles.side(a)):
+        for j in range(0, len(a), tiles.side(a)):
+            tiles.transpose(scratch, i, j, a, j, i, 1.0)
+    return scratch
+
+
+@kernel
+def _multiply_row(out: Matrix, a: Matrix, a_i: int, b: Matrix, depth: int, add: bool) -> None:
+    tiles.multiply(out, 0, 0, out.shape[1], a, a_i, b, depth, add)
+
+
+@kernel
+def invert(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int) -> None:
+    """Set `out` to the inverse of x a + y b, by Goodnight's sweep in tiles.
 
     Nothing is pivoted: unless the matrix is definite, the caller must check what comes of the result.
     """
     size, side = len(out), tiles.side(out)
-    scratch = allocate(3, side, size, out)
-    pivot, row, scaled = scratch[0], scratch[1], scratch[2]
-    combine(out, -x, a, -y, b)  # a full sweep negates the inverse
+    is_general, sign = structure == GENERAL, -1.0 if structure == HERMITIAN else 1.0
+    first, adding = np.intp(0), np.bool_(True)
+    most_deferred = side if out.itemsize == 8 and size <= _BLOCK else _DEFERRED_ROWS  # there it gains nothing
+    # The true matrix is out + columns.T @ rows, over the first `deferred` rows of those two.
+    scratch = allocate(3, _DEFERRED_ROWS, size, out)
+    columns, rows, deferred = scratch[0], scratch[1], 0
+    row, swept = scratch[2, :side], scratch[2, side : 2 * side]
+    pivot, flipped = scratch[2, 2 * side : 3 * side], scratch[2, 3 * side :]
+    combine(out, -x, a, -y, b, structure)  # a full sweep negates the inverse
     for k in range(0, size, side):
-        tiles.negated_inverse(pivot, out, k)
-        for j in range(0, k, side):
-            tiles.transpose(row, 0, j, out, j, k)
-        for j in range(k, size, side):
-            tiles.copy(row, 0, j, out, k, j)
-        tiles.multiply(scaled, 0, 0, size, pivot, row, side, False)
-        for i in range(0, size, side):
-            if i != k:
-                tiles.multiply(out, i, i, size, row, scaled, side, True)
-        for j in range(0, k, side):
-            tiles.transpose(out, j, k, scaled, 0, j)
-        tiles.copy(out, k, k, pivot, 0, 0)
-        for j in range(k + side, size, side):
-            tiles.copy(out, k, j, scaled, 0, j)
+        column, scaled = columns[deferred:], rows[deferred:]
+        for j in range(0, size, side):
+            if j < k and not is_general:
+                tiles.transpose(row, 0, j, out, j, k, sign)
+            else:
+                tiles.copy(row, 0, j, out, k, j, 1.0)
+        if deferred:
+            _multiply_row(row, columns, k, rows, deferred, adding)
+        for j in range(0, size, side):
+            if is_general:
+                tiles.transpose(column, 0, j, out, j, k, 1.0)
+            else:
+                tiles.copy(column, 0, j, row, 0, j, sign)
+        if deferred and is_general:
+            _multiply_row(column, rows, k, columns, deferred, adding)
+
+        tiles.negated_inverse(pivot, row, k)
+        if not is_general:
+            # A sweep that mirrors its tiles amplifies any asymmetry here, a thousandfold if it is indefinite.
+            tiles.transpose(flipped, 0, 0, pivot, 0, 0, sign)
+            tiles.combine(pivot, 0, 0, 0.5, pivot, 0.5, flipped)
+        tiles.transpose(flipped, 0, 0, pivot, 0, 0, 1.0)
+        _multiply_row(scaled, flipped, first, row, side, not adding)
+        if is_general:
+            _multiply_row(swept, pivot, first, column, side, not adding)
+        for j in range(0, size, side):
+            if is_general or j < k:
+                tiles.transpose(out, j, k, swept if is_general else scaled, 0, j, sign)
+            if is_general or j > k:
+                tiles.copy(out, k, j, scaled, 0, j, 1.0)
+        tiles.copy(out, k, k, pivot, 0, 0, 1.0)
+
+        deferred += side
+        for i in range(0, deferred, side):  # row and column k of `out` are now up to date
+            tiles.clear(columns, i, k)
+            tiles.clear(rows, i, k)
+        if deferred == most_deferred or k + side == size:
+            _multiply(out, columns[:deferred], rows, not is_general, adding)
+            deferred = 0
+
+
+@compiled
+def square_matrices(count: int, size: int, like: Matrix) -> Matrix:
+    """Return uninitialised matrices with at least `size` rows, for the kernels. Python may call this."""
+    return allocate(count, padded(size, like), padded(size, like), like)
+
+
+def padded_copy(matrix: Matrix, like: Matrix) -> Matrix:
+    """Return a matrix as the kernels take it, with the type of `like`, and the identity in its padding."""
+    size = len(matrix)
+    copy: Matrix = square_matrices(1, size, np.empty(0, like.dtype))[0]
+    copy[:size, :size] = matrix
+    copy[size:], copy[:size, size:] = 0, 0
+    copy.ravel()[size * (len(copy) + 1) :: len(copy) + 1] = 1
+    return copy
+
+
+@compiled
+def _invert_in_place(matrix: Matrix, structure: int) -> None:
+    invert(matrix, 1.0, matrix, 0.0, matrix, structure)
+    mirror(matrix, structure)
+
+
+def unpivoted_inverse(matrix: Matrix, structure: int) -> Matrix:
+    """Return the inverse of a matrix of any size and layout, by `invert`. Python may call this."""
+    copy = padded_copy(matrix, matrix)
+    _invert_in_place(copy, structure)
+    return copy[: len(matrix), : len(matrix)]

@@ -44,6 +44,13 @@ class _Matrix:
     def load_tile(self, i: Any, j: Any) -> list[Any]:
         return [self.load(i, j, row) for row in range(self.side)]
 
+    def signed(self, rows: list[Any], sign: Any) -> list[Any]:
+        if self.parts == 1:
+            return rows
+        lanes = [_WIDTH * (lane % 2) for lane in range(_WIDTH)]
+        factors = _shuffle(self.builder, _ROW([1.0] * _WIDTH), _splat(self.builder, sign), lanes)
+        return [self.builder.fmul(row, factors) for row in rows]
+
     def store_tile(self, i: Any, j: Any, rows: list[Any]) -> None:
         for row, value in enumerate(rows):
             self.builder.store(value, self.address(i, j, row, _ROW), align=8)
@@ -81,7 +88,7 @@ def _operation(emit: Callable[..., None]) -> Any:
 
 
 def _side(_: Any, matrix: Any) -> Any:
-    """The side of the matrix's tiles, as a compile-time constant."""
+    """Return the side of the matrix's tiles, as a compile-time constant."""
     elements = _WIDTH * 64 // matrix.dtype.bitwidth
     return types.intp(matrix), lambda context, *_: context.get_constant(types.intp, elements)
 
@@ -90,15 +97,15 @@ side: Any = intrinsic(_side)
 
 
 def _multiply_tiles(
-    out: _Matrix, i: Any, js: list[Any], a: _Matrix, b: _Matrix, depth: Any, add: Any
+    out: _Matrix, i: Any, js: list[Any], a: _Matrix, a_i: Any, b: _Matrix, depth: Any, add: Any
 ) -> None:
-    """As many rows of each tile as fit in registers: all of them, or half where registers are narrow."""
+    """Multiply as many rows of each tile as fit in registers: all, or half where registers are narrow."""
     builder = out.builder
     sums = [[cgutils.alloca_once_value(builder, _ROW(None)) for _ in range(LANES)] for _ in js]
     with cgutils.for_range(builder, depth) as loop:
         rows = [b.load(loop.index, j) for j in js]
         for lane in range(LANES):
-            factor = a.load_splat(loop.index, i, lane)
+            factor = a.load_splat(loop.index, a_i, lane)
             for tile, row in zip(sums, rows, strict=True):
                 builder.store(fused_multiply_add(builder, factor, row, builder.load(tile[lane])), tile[lane])
     for j, tile in zip(js, sums, strict=True):
@@ -115,24 +122,35 @@ def _multiply_tiles(
 
 @_operation
 def multiply(
-    builder: Any, out: _Matrix, i: Any, start: Any, stop: Any, a: _Matrix, b: _Matrix, depth: Any, add: Any
+    builder: Any,
+    out: _Matrix,
+    i: Any,
+    start: Any,
+    stop: Any,
+    a: _Matrix,
+    a_i: Any,
+    b: _Matrix,
+    depth: Any,
+    add: Any,
 ) -> None:
-    """Set a row of tiles of `out` to that of a[:depth].T @ b[:depth], or add to it. `b` has `out`'s type."""
+    """Set the tiles of `out` in row i to those of a[:depth].T @ b[:depth] in row a_i, or add those to them.
+
+    Only the columns from `start` to `stop` change. `b` has the type of `out`.
+    """
     one, two = stop.type(b.side), stop.type(2 * b.side)
     if LANES < _WIDTH:
-        halves = i, builder.add(i, i.type(a.side)), i.type(a.side // 2)
         with (
-            cgutils.for_range_slice(builder, *halves) as (half, _),
+            cgutils.for_range_slice(builder, i.type(0), i.type(a.side), i.type(a.side // 2)) as (half, _),
             cgutils.for_range_slice(builder, start, stop, one) as (j, _),
         ):
-            _multiply_tiles(out, half, [j], a, b, depth, add)
+            _multiply_tiles(out, builder.add(i, half), [j], a, builder.add(a_i, half), b, depth, add)
         return
     # Wide registers hold two tiles, where one alone would wait on loads.
     last = builder.sub(stop, one)
     with cgutils.for_range_slice(builder, start, last, two) as (j, _):
-        _multiply_tiles(out, i, [j, builder.add(j, one)], a, b, depth, add)
+        _multiply_tiles(out, i, [j, builder.add(j, one)], a, a_i, b, depth, add)
     with builder.if_then(cgutils.is_not_null(builder, builder.and_(builder.sub(stop, start), one))):
-        _multiply_tiles(out, i, [last], a, b, depth, add)
+        _multiply_tiles(out, i, [last], a, a_i, b, depth, add)
 
 
 @_operation
@@ -146,8 +164,15 @@ def combine(builder: Any, out: _Matrix, i: Any, j: Any, x: Any, a: _Matrix, y: A
 
 
 @_operation
-def copy(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: Any) -> None:
-    out.store_tile(i, j, a.load_tile(a_i, a_j))
+def copy(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: Any, sign: Any) -> None:
+    """Set a tile of `out` to one of `a`, with its imaginary parts times `sign`."""
+    out.store_tile(i, j, a.signed(a.load_tile(a_i, a_j), sign))
+
+
+@_operation
+def clear(builder: Any, out: _Matrix, i: Any, j: Any) -> None:
+    """Set a tile of `out` to zero."""
+    out.store_tile(i, j, [_ROW(None)] * out.side)
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
@@ -164,20 +189,21 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 @_operation
-def transpose(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: Any) -> None:
-    out.store_tile(i, j, _transposed(builder, a.load_tile(a_i, a_j)))
+def transpose(builder: Any, out: _Matrix, i: Any, j: Any, a: _Matrix, a_i: Any, a_j: Any, sign: Any) -> None:
+    """Set a tile of `out` to the transpose of one of `a`, with its imaginary parts times `sign`."""
+    out.store_tile(i, j, _transposed(builder, a.signed(a.load_tile(a_i, a_j), sign)))
 
 
 @_operation
 def negated_inverse(builder: Any, out: _Matrix, a: _Matrix, k: Any) -> None:
-    """Set the first tile of `out` to minus the inverse of a diagonal tile, by Gauss-Jordan unpivoted."""
+    """Set the first tile of `out` to minus the inverse of a's tile at (0, k), with no pivoting."""
 
     def add_multiple(total: Any, factor: list[Any], row: Any) -> Any:
         for part, turned in zip(factor, (row, _times_i(builder, row)), strict=False):
             total = fused_multiply_add(builder, part, turned, total)
         return total
 
-    rows = a.load_tile(k, k)
+    rows = a.load_tile(k.type(0), k)
     for pivot in range(a.side):
         lanes = range(pivot * a.parts, (pivot + 1) * a.parts)
         column = [[_shuffle(builder, row, row, [lane] * _WIDTH) for lane in lanes] for row in rows]
@@ -195,6 +221,4 @@ def negated_inverse(builder: Any, out: _Matrix, a: _Matrix, k: Any) -> None:
             for row, entry in zip(rows, column, strict=True)
         ]
         rows[pivot] = scaled
-    # A sweep that mirrors its tiles amplifies any asymmetry here, a thousandfold in an indefinite matrix.
-    doubled, half = map(builder.fadd, rows, _transposed(builder, rows)), _ROW([0.5] * _WIDTH)
-    out.store_tile(k.type(0), k.type(0), [builder.fmul(half, row) for row in doubled])
+    out.store_tile(k.type(0), k.type(0), rows)

@@ -3,8 +3,8 @@ import pytest
 
 from notes_hpc import MBBBeam, Metagrating
 from notes_hpc.problems.elasticity.energy_map import strain_energies
-from notes_hpc.problems.metagrating.modal import meent_solver
-from notes_hpc.problems.metagrating.modal.near_field import field_along_ridges
+from notes_hpc.problems.metagrating.geometry import ridges_of
+from notes_hpc.problems.metagrating.modal import cell_series, meent_solver, near_field
 
 DESIGN = np.repeat([1.0, 0, 1, 0, 1, 0], [20, 6, 9, 11, 4, 14])
 
@@ -16,12 +16,18 @@ def grating(material, **changes):
     return Metagrating(wavelength_nm=900, angle_deg=55, material=material, cells=64, orders=12, **changes)
 
 
+def field_along_ridges(stack, design, x_nm, z_nm):
+    """Ey or Hy, over the incident wave's."""
+    _, ey, _, _, hy, _ = near_field.fields(stack, cell_series(design, stack.orders), x_nm, z_nm)
+    return ey if stack.polarisation == "TE" else hy / stack.substrate_index
+
+
 @pytest.mark.parametrize("material", [3.6, [3.6, 0.2]])
 @either_light
 def test_the_field_in_the_layer_is_meents(material, light):
     stack, points = grating(material, **light).stack, 32
-    meent_solver.solve(stack, DESIGN)
-    theirs = meent_solver._simulation(stack).calculate_field(res_x=points, res_y=1, res_z=points)
+    simulation, _ = meent_solver.solved(stack, [ridges_of(DESIGN)])
+    theirs = simulation.calculate_field(res_x=points, res_y=1, res_z=points)
     theirs = np.squeeze(theirs)[..., 0].conj()  # its time runs the other way
     x_nm, z_nm = (np.linspace(0, length, points) for length in (stack.period_nm, stack.thickness_nm))
     ours = field_along_ridges(stack, DESIGN, x_nm, z_nm)

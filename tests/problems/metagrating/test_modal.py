@@ -6,9 +6,10 @@ from scipy import linalg
 from threadpoolctl import threadpool_limits
 
 from notes_hpc.problems.metagrating import modal
-from notes_hpc.problems.metagrating.modal import doubling, eigenmodes, meent_solver
+from notes_hpc.problems.metagrating.geometry import ridges_of
+from notes_hpc.problems.metagrating.modal import eigenmodes, general, meent_solver, planar
 from notes_hpc.problems.metagrating.modal.basis import basis_of
-from notes_hpc.problems.metagrating.modal.slicing import slicing_of
+from notes_hpc.problems.metagrating.modal.sublayers import sublayers_of
 from notes_hpc.problems.metagrating.stack import Stack
 
 USUAL = Stack(1000.0, 1200.0, 325.0, 3.6, 1.45, 1.0, target_order=1, orders=20)
@@ -37,14 +38,30 @@ def efficiency(stack, design):
     return modal.efficiency(stack, modal.cell_series(design, stack.orders))
 
 
-def by_doubling(stack, design, with_gradient=False):
-    series = modal.cell_series(design, stack.orders)
-    return doubling.solve(basis_of(stack), slicing_of(stack), series, with_gradient)
+def by_doubling(stack, design):
+    """The compiled solve's efficiency and its gradient, or None if it declines."""
+    basis, series = basis_of(stack), modal.cell_series(design, stack.orders)
+    setup = planar.setup_of(basis, np.array([len(series) + stack.orders + stack.target_order]))
+    sublayers = sublayers_of(basis, basis.depth(stack.thickness_nm), 1)
+    amplitudes, *state = planar.solve(setup, sublayers, series, True)
+    if not len(amplitudes):
+        return None
+    return abs(amplitudes[0]) ** 2, planar.gradient(setup, sublayers, *state, 2 * amplitudes)[0]
+
+
+def by_eigenmodes(stack, design):
+    basis, series = basis_of(stack), modal.cell_series(design, stack.orders)
+    solutions = general.by_eigenmodes(basis, series[None], basis.depth(stack.thickness_nm))
+    target = np.zeros((2, len(series)))
+    target[1, stack.orders + stack.target_order] = 1
+    amplitudes = target * general.amplitudes(solutions)
+    return abs(amplitudes.sum()) ** 2, general.gradient(solutions, 2 * amplitudes)[0][0]
 
 
 def by_meent(stack, design):
     """A trace of absorption keeps meent off the branch cut that spoils it at small angles."""
-    return meent_solver.solve(stack._replace(index=stack.index + 1e-13j), design)[0]
+    powers, _ = meent_solver.efficiencies(stack._replace(index=stack.index + 1e-13j), [ridges_of(design)])
+    return powers[1, stack.orders + stack.target_order]
 
 
 def assert_gradient_matches_differences(stack, design, step=1e-5):
@@ -77,9 +94,9 @@ def test_agrees_with_meent_on_random_patterns_and_conditions(seed, absorption):
     stack = at_angle(rng.uniform(25, 85), stack._replace(polarisation="TE" if seed % 4 == 1 else "TM"))
     cells = int(rng.choice([7, 64, 101, 256, 473]))
     design = ridges(seed, cells) if seed % 3 else rng.integers(0, 2, cells).astype(float)
-    expected, total_power = meent_solver.solve(stack, design)
-    assert 0 < total_power < 1 if absorption else total_power == pytest.approx(1, abs=1e-9)
-    assert efficiency(stack, design) == pytest.approx(expected, abs=1e-9)
+    expected, _ = meent_solver.efficiencies(stack, [ridges_of(design)])
+    assert 0 < expected.sum() < 1 if absorption else expected.sum() == pytest.approx(1, abs=1e-9)
+    assert efficiency(stack, design) == pytest.approx(expected[1, stack.orders + 1], abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -114,11 +131,10 @@ def test_doubling_answers_ordinary_designs_itself_and_as_the_eigenmodes_do(index
     for seed in range(20):
         stack = at_angle(10 + 4 * seed + 1, USUAL._replace(index=index, polarisation=polarisation))
         design = ridges(seed)
-        value, gradient = by_doubling(stack, design, with_gradient=True)
-        if math.isnan(value):  # near a pole
+        if (solved := by_doubling(stack, design)) is None:  # near a pole
             declined += 1
             continue
-        expected = eigenmodes.solve(basis_of(stack), modal.cell_series(design, stack.orders), True)
+        (value, gradient), expected = solved, by_eigenmodes(stack, design)
         assert value == pytest.approx(expected[0], abs=1e-11)
         np.testing.assert_allclose(gradient, expected[1], atol=1e-7)
     assert declined <= 1
@@ -127,12 +143,12 @@ def test_doubling_answers_ordinary_designs_itself_and_as_the_eigenmodes_do(index
 @either_polarisation
 def test_the_eigenmodes_gradient_through_a_thick_layer_takes_few_nodes(polarisation):
     stack, design = USUAL._replace(thickness_nm=30_000.0, polarisation=polarisation), ridges(1)
-    series, basis = modal.cell_series(design, stack.orders), basis_of(stack)
-    expected = by_doubling(stack, design, with_gradient=True)[1]
-    np.testing.assert_allclose(
-        eigenmodes.solve(basis, series, True)[1], expected, atol=1e-5 * abs(expected).max()
-    )
-    assert 528 < len(eigenmodes._quadrature(eigenmodes.expand(basis, series).q, basis.depth / 2)[0]) < 1500
+    expected = by_doubling(stack, design)[1]
+    np.testing.assert_allclose(by_eigenmodes(stack, design)[1], expected, atol=1e-5 * abs(expected).max())
+    basis, series = basis_of(stack), modal.cell_series(design, stack.orders)
+    [(_, solution)] = general.by_eigenmodes(basis, series[None], basis.depth(stack.thickness_nm))
+    slab = solution.slices[0].slab
+    assert 528 < len(eigenmodes._quadrature(slab.modes.q, slab.depth / 2)[0]) < 1500
 
 
 @pytest.mark.parametrize("half_waves", [1, 2, 3, 4])
@@ -145,7 +161,7 @@ def test_a_mode_at_or_near_a_pole(half_waves):
 
 
 def test_doubling_declines_at_a_pole():
-    assert math.isnan(by_doubling(at_pole(ridges(2), 1), ridges(2))[0])
+    assert by_doubling(at_pole(ridges(2), 1), ridges(2)) is None
 
 
 @pytest.mark.parametrize(

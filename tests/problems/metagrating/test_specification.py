@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from notes_hpc import InputError, Metagrating
-from notes_hpc.problems.metagrating.modal.near_field import field_along_ridges
+from notes_hpc.problems.metagrating.modal import cell_series, near_field
 
 DESIGN = np.repeat([1.0, 0, 1, 0, 1, 0], [20, 6, 9, 11, 4, 14])
 USUAL = {"wavelength_nm": 1100, "angle_deg": 60, "material": 3.55, "cells": 64, "orders": 12}
@@ -65,7 +65,8 @@ def test_the_target_order_leaves_at_the_exit_angle(change, angle_deg):
     problem = grating(**change)
     assert problem.exit_angle_deg == pytest.approx(angle_deg)
     step_nm = problem.stack.period_nm / 64
-    field = field_along_ridges(problem.stack, DESIGN, step_nm * np.arange(64), 9000 + np.array([0, step_nm]))
+    series, z_nm = cell_series(DESIGN, problem.stack.orders), 9000 + np.array([0, step_nm])
+    field = near_field.fields(problem.stack, series, step_nm * np.arange(64), z_nm)[[1, 4]].sum(axis=0)
     near, far = np.fft.fft(field)[:, problem.order]
     along_x, along_z = 2 * np.pi * problem.order / 64, np.angle(far / near)  # phases over one step
     assert math.degrees(math.atan2(along_x, along_z)) == pytest.approx(angle_deg)
