@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,17 +20,15 @@ from notes_hpc.job.dataset_table import (
     recipe_part,
 )
 from notes_hpc.job.file import Job
-from notes_hpc.job.imports import Imported, find_designs
+from notes_hpc.job.imported_designs import Imported, find_designs
 from notes_hpc.job.memo import Memo
-from notes_hpc.job.model import Dataset, Generated, Model, ModelFile, ModelRecipe, Round, Series
+from notes_hpc.job.runs import Dataset, Model, ModelFile, ModelRecipe, Round, Run
+from notes_hpc.job.series import Generated, Series
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.search.methods import SearchSettings
 from notes_hpc.settings import Settings, digest, read_file
-
-if TYPE_CHECKING:
-    from notes_hpc.job.plan import Run
 
 type Table = dict[str, Any]
 
@@ -50,10 +48,12 @@ class Point(NamedTuple):
     kind: Kind
     problem: Problem
     problem_with: Callable[[Table], tuple[Kind, Problem]]  # some of its settings replaced
-    searches: Callable[[ModelRecipe, int, list[int]], list["Run"]]  # its own, with these solves and seeds
+    searches: Callable[[ModelRecipe, int, list[int]], list[Run]]  # its own, with these solves and seeds
 
 
 class ModelPlanner:
+    """Chooses the decoder of each point of one job, and shares what the points have in common."""
+
     def __init__(self, job: Job, memo: Memo) -> None:
         self._job, self._memo = job, memo
         self._load = cache(Decoder.load)

@@ -1,87 +1,24 @@
 """A job's validated runs, and the ids that decide which stored results they may reuse."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from pydantic import Field, PositiveFloat
+from typing import Any
 
 from notes_hpc.errors import InputError
 from notes_hpc.job.file import Job
 from notes_hpc.job.memo import Memo
-from notes_hpc.job.model import Model, ModelRecipe
 from notes_hpc.job.model_plan import ModelPlanner, Point
+from notes_hpc.job.runs import Case, ModelRecipe, Run, RuntimeSettings
 from notes_hpc.job.sweep import expand, sections
-from notes_hpc.problems.base import Cost, Problem
+from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.search.methods import METHODS, SearchSettings
-from notes_hpc.settings import Settings, digest, files_located_by, read_file, within
+from notes_hpc.settings import digest, files_located_by, read_file, within
 
 type Tables = dict[str, dict[str, Any]]
 
 
-class RuntimeSettings(Settings):
-    """A job's [runtime] table. Nothing in it can change a result."""
-
-    checkpoint_seconds: float = Field(60.0, ge=0)
-    solve_timeout_seconds: PositiveFloat | None = None
-
-
-@dataclass(frozen=True)
-class Case:
-    """Everything about a run but its seed."""
-
-    kind: Kind
-    problem: Problem
-    search: SearchSettings
-    model: Model | None
-    runtime: RuntimeSettings
-
-    @cached_property
-    def key(self) -> str:
-        method = METHODS[self.search.method]
-        search = self.search.identity() | ({"solves": None} if method.extendable else {})
-        return digest(
-            {
-                "problem": [self.kind.key, self.problem.revision, self.problem.identity()],
-                "search": [method.revision, search],
-                "decoder": self.model.key if self.model else None,
-            }
-        )
-
-    @cached_property
-    def cost(self) -> Cost:
-        return self.problem.cost()
-
-    @cached_property
-    def cost_class(self) -> str:
-        """Cases of one class take about as long per solve, so one's measured time stands for all."""
-        return f"{self.kind.name} {'x'.join(map(str, self.problem.shape))} {self.cost.seconds:.2g}"
-
-    def run(self, seed: int) -> "Run":
-        return Run(f"{digest(f'{self.key} {seed}'.encode())}-{self.search.solves}", self, seed)
-
-    def labels(self) -> dict[str, Any]:
-        """Every setting under its dotted name, as the table shows it."""
-        origin = {
-            "problem.kind": self.kind.name,
-            "problem.revision": self.problem.revision,
-            "search.revision": METHODS[self.search.method].revision,
-        }
-        if self.kind.source_digest:
-            origin["problem.source_digest"] = self.kind.source_digest
-        settings = origin | self.problem.labels("problem") | self.search.labels("search")
-        return settings | (self.model.labels if self.model else {})
-
-
-class Run(NamedTuple):
-    id: str  # a digest, then the budget: runs with one digest take the same steps
-    case: Case
-    seed: int
-
-
 def stem_of(run_id: str) -> str:
+    """Return a run's id without its budget."""
     return run_id.partition("-")[0]
 
 
@@ -101,10 +38,12 @@ def plan_runs(job: Job) -> list[Run]:
 
 
 def cases_of(runs: list[Run]) -> list[Case]:
+    """Return the distinct cases of these runs."""
     return list({run.case.key: run.case for run in runs}.values())
 
 
 def recipes_of(runs: list[Run]) -> list[ModelRecipe]:
+    """Return the distinct decoders that these runs need trained."""
     models = {run.case.model.key: run.case.model for run in runs if run.case.model}
     return [model for model in models.values() if isinstance(model, ModelRecipe)]
 

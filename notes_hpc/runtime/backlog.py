@@ -4,7 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from notes_hpc.job.plan import Case, Run
+from notes_hpc.job.runs import Case, Run
 from notes_hpc.results.status import SolveCosts
 
 # The driver's own time for a scattered generation: see benchmarks/scaling.py.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from notes_hpc.errors import RunError
-from notes_hpc.job.plan import Run
+from notes_hpc.job.runs import Run
 from notes_hpc.results import locks
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.backlog import Backlog, run_seconds

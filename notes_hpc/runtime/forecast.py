@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from notes_hpc.job.model import Dataset
-from notes_hpc.job.plan import Run, cases_of, recipes_of
+from notes_hpc.job.plan import cases_of, recipes_of
+from notes_hpc.job.runs import Dataset, Run
 from notes_hpc.numerics.memory import gigabytes
 from notes_hpc.runtime.backlog import run_seconds
 from notes_hpc.runtime.resources import dataset_memory_bytes, memory_bytes_per_rank, training_memory_bytes

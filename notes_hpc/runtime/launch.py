@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveInt
 
 from notes_hpc.errors import InputError, require_extra
-from notes_hpc.job.plan import Run, cases_of
+from notes_hpc.job.plan import cases_of
+from notes_hpc.job.runs import Run
 from notes_hpc.numerics.memory import gigabytes, local_memory_bytes
 from notes_hpc.runtime import resources, stop
 from notes_hpc.runtime.choices import ExecutorName, Grain

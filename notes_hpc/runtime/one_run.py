@@ -13,7 +13,7 @@ import numpy as np
 
 from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import Interrupted, RunError, StorageError
-from notes_hpc.job.plan import Run
+from notes_hpc.job.runs import Run
 from notes_hpc.problems.kinds import physics_of
 from notes_hpc.results import locks
 from notes_hpc.results.reader import RESERVED_NAMES

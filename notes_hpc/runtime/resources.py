@@ -5,8 +5,7 @@ import os
 import re
 
 from notes_hpc.decoders.deeponet import KEPT_BASIS_BYTES
-from notes_hpc.job.model import Dataset, ModelRecipe
-from notes_hpc.job.plan import Case
+from notes_hpc.job.runs import Case, Dataset, ModelRecipe
 from notes_hpc.numerics.memory import control_group_limits, require_memory
 
 PROCESS_BYTES = 600 * 2**20  # Python with its libraries, and the final checks of a run

@@ -8,8 +8,8 @@ from typing import Any
 from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import Interrupted, RunError
 from notes_hpc.job import earlier_runs
-from notes_hpc.job.model import Dataset, ModelRecipe, Round, Series
-from notes_hpc.job.plan import Run
+from notes_hpc.job.runs import Dataset, ModelRecipe, Round, Run
+from notes_hpc.job.series import Series
 from notes_hpc.problems.dataset import Samples
 from notes_hpc.results import ledger, locks, record
 from notes_hpc.results.store import Store

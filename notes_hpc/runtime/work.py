@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from notes_hpc.errors import InputError
 from notes_hpc.job.file import JobSource, job_name, load_job
-from notes_hpc.job.imports import Imported
-from notes_hpc.job.model import Dataset, Model, ModelFile, ModelRecipe, Series
-from notes_hpc.job.plan import Run, plan_runs, recipes_of, stem_of
+from notes_hpc.job.imported_designs import Imported
+from notes_hpc.job.plan import plan_runs, recipes_of, stem_of
+from notes_hpc.job.runs import Dataset, Model, ModelFile, ModelRecipe, Run
+from notes_hpc.job.series import Series
 from notes_hpc.results import record
 from notes_hpc.results.status import DRIVER_LOCK_PREFIX, SolveCosts
 from notes_hpc.results.store import Shelf, Store

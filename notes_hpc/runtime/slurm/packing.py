@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from notes_hpc.job.plan import Case, Run
+from notes_hpc.job.runs import Case, Run
 from notes_hpc.results.status import SolveCosts
 from notes_hpc.runtime.backlog import run_seconds
 from notes_hpc.runtime.resources import memory_bytes_per_rank, require_memory_for

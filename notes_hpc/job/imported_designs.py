@@ -15,7 +15,7 @@ from notes_hpc.files.options import ReadOptions
 from notes_hpc.job import earlier_runs
 from notes_hpc.job.dataset_table import ImportSettings
 from notes_hpc.job.file import Job
-from notes_hpc.job.model import Series
+from notes_hpc.job.series import Series
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import Samples
 from notes_hpc.problems.kinds import Kind
