@@ -6,7 +6,7 @@ import json
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,6 +24,7 @@ _TOML_WORDS = {
     "model_type": "it must be a table, in braces",
 }
 
+_encode_sorted = json.JSONEncoder(sort_keys=True).encode
 brief = reprlib.Repr(maxstring=100, maxother=100, maxlevel=3).repr  # a value, cut short if it is long
 
 
@@ -68,19 +69,24 @@ def read_file(path: Path, what: str, max_bytes: int = MAX_INPUT_BYTES) -> bytes:
     return content
 
 
-@contextmanager
-def within(table: str) -> Iterator[None]:
-    """Name the table in any complaint about its settings."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"[{table}] {error}") from None
+class within(AbstractContextManager[None]):  # a generator would cost a large sweep several times as much
+    """Name the table, unless that is empty, in any complaint that the block raises about its settings."""
+
+    def __init__(self, table: str) -> None:
+        self._table = table
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._table and isinstance(error, InputError):
+            raise InputError(f"[{self._table}] {error}") from None
+
+    def __enter__(self) -> None:
+        pass
 
 
 def digest(content: bytes | Mapping[str, Any]) -> str:
     """Return sixteen hex digits that stand for a file's bytes or a table's values."""
     if not isinstance(content, bytes):
-        content = json.dumps(content, sort_keys=True).encode()
+        content = _encode_sorted(content).encode()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
@@ -140,6 +146,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(_describe_all(error.errors())) from None
         for key, value in values.items():
+            if type(value) in (str, float, int):
+                continue
             if isinstance(value, bool) and type(getattr(self, key, None)) in (int, float):
                 raise InputError(f"{key} must be a number, not {str(value).lower()}")
             if holds(value, DoubtfulInteger) and holds(getattr(self, key, None), float):
@@ -151,9 +159,10 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
+        known = cls.__pydantic_fields__
         for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields)
+            if key not in known:
+                raise unknown("key", key, known)
         return values
 
     def identity(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Validating each distinct table once, however many points of a sweep share it."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 from notes_hpc.settings import within
@@ -17,11 +16,11 @@ class Memo:
         """Call `build` once for these inputs. Its errors name the table `section`, unless that is empty."""
         key = section, repr(inputs)
         if key not in self._known:
-            with within(section) if section else nullcontext():
+            with within(section):
                 self._known[key] = build()
         built: T = self._known[key]
         return built
 
     def table[T](self, section: str, table: dict[str, Any], build: Callable[..., T]) -> T:
         """Build settings from a table, once for each distinct table."""
-        return self.once(section, (build, table), lambda: build(**table))
+        return self.once(section, (build.__name__, table), lambda: build(**table))

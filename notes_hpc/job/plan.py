@@ -1,5 +1,8 @@
 """A job's validated runs, and the ids that decide which stored results they may reuse."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +29,7 @@ def plan_runs(job: Job) -> list[Run]:
     """Validate every point of the sweep, so that bad input is found before any work starts."""
     resolver = _Resolver(job)
     runs: dict[str, Run] = {}
-    with files_located_by(job.locate):
+    with files_located_by(job.locate), _collector_paused():
         for point, seeds in expand(job.settings, job.axes):
             case = resolver.case(sections(point))
             for seed in seeds:
@@ -35,6 +38,18 @@ def plan_runs(job: Job) -> list[Run]:
                 run = case.run(int(seed))
                 runs.setdefault(run.id, run)
     return list(runs.values())
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning keeps nearly all that it makes, so collecting garbage would only walk it again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def cases_of(runs: list[Run]) -> list[Case]:
@@ -55,12 +70,12 @@ class _Resolver:
 
     def case(self, tables: Tables) -> Case:
         name = tables.setdefault("problem", {}).pop("kind", None)
-        with within("problem"):
-            named_kind = self._job.kind(name)
 
         def problem_with(changes: dict[str, Any]) -> tuple[Kind, Problem]:
             table = tables["problem"] | changes
-            return self._memo.once("problem", (name, table), lambda: self._problem(named_kind, table))
+            return self._memo.once(
+                "problem", (name, table), lambda: self._problem(self._job.kind(name), table)
+            )
 
         def search_with(changes: dict[str, Any]) -> SearchSettings:
             given = self._memo.table("search", tables.get("search", {}) | changes, SearchSettings)

@@ -4,7 +4,7 @@ These refer to one another, since a dataset may hold the results of runs that us
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -135,12 +135,10 @@ class Case:
     @cached_property
     def key(self) -> str:
         """A digest of all that results depend on, but for the seed and a budget that can be extended."""
-        method = METHODS[self.search.method]
-        search = self.search.identity() | ({"solves": None} if method.extendable else {})
         return digest(
             {
                 "problem": [self.kind.key, self.problem.revision, self.problem.identity()],
-                "search": [method.revision, search],
+                "search": _search_identity(self.search),
                 "decoder": self.model.key if self.model else None,
             }
         )
@@ -170,6 +168,12 @@ class Case:
             origin["problem.source_digest"] = self.kind.source_digest
         settings = origin | self.problem.labels("problem") | self.search.labels("search")
         return settings | (self.model.labels if self.model else {})
+
+
+@lru_cache(maxsize=1024)
+def _search_identity(search: SearchSettings) -> list[Any]:
+    method = METHODS[search.method]
+    return [method.revision, search.identity() | ({"solves": None} if method.extendable else {})]
 
 
 class Run(NamedTuple):

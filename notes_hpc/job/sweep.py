@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -98,12 +99,19 @@ def sections(settings: Dotted) -> dict[str, dict[str, Any]]:
     A key with further dots, such as `problem.loads.0.force`, changes a part of its setting.
     """
     tables: dict[str, dict[str, Any]] = {}
-    for key in sorted(settings, key=lambda key: key.count(".")):
-        section, _, name = key.partition(".")
+    for key, (section, name, *parts) in _paths(tuple(settings)):
         table = tables.setdefault(section, {})
         if name:
-            tables[section] = _replace(table, name.split("."), settings[key], section)
+            value = settings[key]
+            table[name] = _replace(table.get(name), parts, value, f"{section}.{name}") if parts else value
     return tables
+
+
+@lru_cache(maxsize=64)
+def _paths(keys: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    """Split each key at its dots, with whole settings ahead of their parts."""
+    paths = ((key, key.split(".") if "." in key else [key, ""]) for key in keys)
+    return sorted(paths, key=lambda pair: len(pair[1]))
 
 
 def _replace(whole: object, path: list[str], value: object, name: str) -> Any:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from functools import lru_cache, partial
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
@@ -57,19 +57,16 @@ class SearchSettings(Settings):
             raise unknown("method", method, METHODS)
         return method
 
-    def suited_to(self, problem: Problem) -> Self:
+    def suited_to(self, problem: Problem) -> "SearchSettings":
         """With the method's own defaults, and without what it ignores. Refuses what `problem` cannot do."""
         if self.solves < problem.corners:
             raise InputError(f"solves = {self.solves} is less than one design's {problem.corners} corners")
-        method = METHODS[self.method]
-        given = self.model_dump(include=self.model_fields_set & method.defaults.keys())
-        # A method without a population asks for one solve at a time.
-        values = {"population": 1, **method.defaults, **given}
-        settings = type(self)(method=self.method, solves=self.solves).model_copy(update=values)
+        given = frozenset(self.model_fields_set)
         try:
-            return settings.model_copy(update=method.fit(problem, settings))
+            decided = METHODS[self.method].fit(problem, _for_method(self, given))
         except InputError as error:
             raise InputError(f"method = {self.method!r}: {error}") from None
+        return _for_method(self, given, **decided)
 
     @property
     def solves_at_once(self) -> int:
@@ -83,6 +80,15 @@ class SearchSettings(Settings):
     def labels(self, table: str) -> dict[str, Any]:
         used = {f"{table}.{key}" for key in ("method", "solves", *METHODS[self.method].defaults)}
         return {key: value for key, value in super().labels(table).items() if key in used}
+
+
+@lru_cache(maxsize=1024)  # every point of a sweep asks again
+def _for_method(settings: SearchSettings, given: frozenset[str], **decided: object) -> SearchSettings:
+    """Keep those of the `given` keys that the method uses, and fill in its own defaults."""
+    defaults = METHODS[settings.method].defaults
+    # A method without a population asks for one solve at a time.
+    values = {"population": 1, **defaults, **settings.model_dump(include=defaults.keys() & given), **decided}
+    return SearchSettings(method=settings.method, solves=settings.solves).model_copy(update=values)
 
 
 class Method(NamedTuple):
