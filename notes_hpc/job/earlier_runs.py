@@ -36,9 +36,13 @@ def read_outcome(store: Store, run_id: str) -> Outcome:
     return Outcome(design.astype(np.float32), run["row"]["objective"], settings)
 
 
-def as_samples(outcomes: list[Outcome], problem_class: type[Problem], shape: tuple[int, ...]) -> Samples:
+def as_samples(
+    outcomes: list[Outcome], problem_class: type[Problem], shape: tuple[int, ...], *, periodic: bool
+) -> Samples:
     """Turn outcomes into training designs on a grid of this shape."""
-    designs = np.concatenate([resampled(outcome.design[None], shape) for outcome in outcomes])
+    designs = np.concatenate(
+        [resampled(outcome.design[None], shape, periodic=periodic) for outcome in outcomes]
+    )
     rows = [problem_class.conditions_of(outcome.problem) for outcome in outcomes]
     conditions = {
         name: np.array([row[name] for row in rows]) for name in rows[0] if all(name in row for row in rows)

@@ -37,7 +37,13 @@ class Found(NamedTuple):
 
 
 def find_designs(
-    job: Job, settings: ImportSettings, kind: Kind, problem: Problem, open_settings: list[str]
+    job: Job,
+    settings: ImportSettings,
+    kind: Kind,
+    problem: Problem,
+    open_settings: list[str],
+    *,
+    periodic: bool,
 ) -> Found:
     """Read the designs that `settings` name.
 
@@ -70,7 +76,9 @@ def find_designs(
     return Found(
         digest(identity),
         filed,
-        earlier_runs.as_samples(outcomes, type(problem), problem.shape) if outcomes else None,
+        earlier_runs.as_samples(outcomes, type(problem), problem.shape, periodic=periodic)
+        if outcomes
+        else None,
         snapshots,
     )
 

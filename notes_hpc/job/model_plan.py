@@ -120,7 +120,7 @@ class ModelPlanner:
         if not (settings.files or settings.stores):
             return Dataset(f"{generated.key}-{recipe.batches}", recipe, (generated,), extras=extras)
 
-        imported = self._imported(point, settings, changes)
+        imported = self._imported(point, settings, changes, periodic=recipe.periodic)
         extras |= settings.model_dump(mode="json", exclude_defaults=True) | {"imported": imported.key}
         generates = recipe_part(table) and not recipe.is_placeholder
         series: tuple[Series, ...] = (generated, imported) if generates else (imported,)
@@ -129,12 +129,16 @@ class ModelPlanner:
         key = digest({"imported": imported.key, "recipe": generated.key, "batches": batches})
         return Dataset(key, recipe, series, extras=extras)
 
-    def _imported(self, point: Point, settings: ImportSettings, changes: Table) -> Imported:
+    def _imported(
+        self, point: Point, settings: ImportSettings, changes: Table, *, periodic: bool
+    ) -> Imported:
         kind, problem = point.problem_with(changes)
         open_settings = [name for name, value in problem if isinstance(value, float) and name not in changes]
-        inputs = kind.name, problem.shape, open_settings, settings
+        inputs = kind.name, problem.shape, open_settings, settings, periodic
         found = self._memo.once(
-            "", inputs, lambda: find_designs(self._job, settings, kind, problem, open_settings)
+            "",
+            inputs,
+            lambda: find_designs(self._job, settings, kind, problem, open_settings, periodic=periodic),
         )
         from_files = found.filed.conditions if found.filed else {}
         others = {
@@ -151,8 +155,11 @@ def _retrained(model: ModelRecipe, number: int, loop: LoopSettings, point: Point
     earlier = model.dataset
     seeds = np.random.SeedSequence([earlier.recipe.seed, number]).generate_state(loop.searches)
     searches = point.searches(model, loop.search_solves, seeds.tolist())
+    identity: Table = {"earlier": earlier.key, "searches": [run.id for run in searches]}
+    if earlier.recipe.periodic and earlier.recipe.batch_shape(shape := point.problem.shape)[1:] != shape:
+        identity["revision"] = 2  # their results wrap around as they are resampled
     dataset = Dataset(
-        digest({"earlier": earlier.key, "searches": [run.id for run in searches]}),
+        digest(identity),
         earlier.recipe,
         round=Round(number, model, searches),
         extras=earlier.extras | loop.identity() | {"rounds": number},

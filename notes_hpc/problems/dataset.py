@@ -56,13 +56,16 @@ class Samples:
         return self.from_arrays({name: values[rows] for name, values in self.arrays().items()})
 
     @classmethod
-    def concatenate(cls, batches: Sequence[Self]) -> Self:
+    def concatenate(cls, batches: Sequence[Self], *, periodic: bool = False) -> Self:
         """Put batches end to end, on the first one's grid and with their families numbered apart.
 
         A condition that only some batches have is NaN in the others.
         """
         shape = batches[0].designs.shape[1:]
-        parts = [batch.arrays() | {"designs": resampled(batch.designs, shape)} for batch in batches]
+        parts = [
+            batch.arrays() | {"designs": resampled(batch.designs, shape, periodic=periodic)}
+            for batch in batches
+        ]
         joined = {
             name: np.concatenate([part.get(name, np.full(len(part["designs"]), np.nan)) for part in parts])
             for name in {name for part in parts for name in part}
@@ -72,9 +75,9 @@ class Samples:
         return cls.from_arrays(joined | {"families": np.unique(families, axis=0, return_inverse=True)[1]})
 
     @classmethod
-    def join(cls, batches: Sequence[Self]) -> Self:
+    def join(cls, batches: Sequence[Self], *, periodic: bool = False) -> Self:
         """Concatenate batches, and drop each design that repeats an earlier one."""
-        joined = cls.concatenate(batches)
+        joined = cls.concatenate(batches, periodic=periodic)
         first_rows: dict[bytes, int] = {}
         for row, design in enumerate(joined.designs):
             first_rows.setdefault(design.tobytes(), row)

@@ -22,7 +22,7 @@ from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Condition, SeedGroup, is_number
 from notes_hpc.settings import digest
 
-REVISION = 1  # raise it when the scores or their order change
+REVISION = 2  # raise it when the scores or their order change
 _TURN_SECONDS = 0.02
 _MAX_MEMORY_BYTES = 2e9
 _CANNOT_SOLVE_HERE = (InputError, RunError, ImportError)
@@ -59,12 +59,11 @@ class TrainingBest:
 
     def advance(self, count: int) -> None:
         """Score the next `count` designs."""
-        rows = self._order[self.scored : self.scored + count]
+        rows, decoder = self._order[self.scored : self.scored + count], self._model.decoder
         if self._model.designs is None:
-            decoder = self._model.decoder
             logits = _on_grid(decoder, self.problem.shape).logits(decoder.record.latents[rows])
         else:
-            logits = as_logits(self._model.designs[rows], self.problem.shape)
+            logits = as_logits(self._model.designs[rows], self.problem.shape, periodic=decoder.periodic)
         # Through the projection, so that each design meets this condition's constraints.
         objectives = self.problem.evaluate(self.problem.project(logits))
         better = np.fmax if self.problem.maximise else np.fmin
@@ -81,9 +80,9 @@ class TrainingBest:
 _on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=2)(Decoder.on_grid)
 
 
-def as_logits(designs: Singles, shape: tuple[int, ...]) -> Floats:
+def as_logits(designs: Singles, shape: tuple[int, ...], *, periodic: bool = False) -> Floats:
     """Turn (count, *grid) designs into (count, *shape) logits, which a problem can project."""
-    fractions = resampled(designs, shape).astype(np.float64)
+    fractions = resampled(designs, shape, periodic=periodic).astype(np.float64)
     return np.asarray(special.logit(fractions.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)))
 
 

@@ -86,7 +86,7 @@ def _make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
     with store.in_turn(dataset.key, stop.pause):
         if not store.path("datasets", dataset.key).exists():
             parts, costs = _of_round(work, dataset.round) if dataset.round else _of_series(store, dataset)
-            samples = Samples.join(parts)
+            samples = Samples.join(parts, periodic=dataset.recipe.periodic)
             attributes = {"settings": dataset.labels, "designs": len(samples.designs), **costs}
             store.save("datasets", dataset.key, attributes, samples.arrays())
 
@@ -115,7 +115,10 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
     earlier, costs = _read(store, round_.model.dataset.key)
     outcomes = [earlier_runs.read_outcome(rounds, run.id) for run in round_.searches]
     results = earlier_runs.as_samples(
-        outcomes, type(round_.searches[0].case.problem), earlier.designs.shape[1:]
+        outcomes,
+        type(round_.searches[0].case.problem),
+        earlier.designs.shape[1:],
+        periodic=round_.model.dataset.recipe.periodic,
     )
     rows = [record.read_attributes(rounds.path("runs", run.id))["row"] for run in round_.searches]
     training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
