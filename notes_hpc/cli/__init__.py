@@ -29,6 +29,7 @@ for command in (
     queue.logs,
     queue.cancel,
     reading.table,
+    reading.merge,
     reading.report,
     designs.export,
     designs.evaluate,

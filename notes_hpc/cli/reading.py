@@ -1,5 +1,6 @@
 """The commands that show what a store holds."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,6 +32,17 @@ def table(folder: Folder, csv: Csv = False) -> None:
     from notes_hpc.results.reader import open_results
 
     print_table(open_results(folder).table(), csv=csv)
+
+
+def merge(
+    sources: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Stores, which are only read.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The store to add them to, which may be new.")],
+) -> None:
+    """Merge stores from several machines into one, unless they disagree."""
+    from notes_hpc.results.merge import merge as merge_stores
+
+    merged = merge_stores(sources, out)
+    print(f"added {merged.added:,} finished runs to {out}, which now has {merged.total:,}")
 
 
 def print_table(rows: "pd.DataFrame", *, csv: bool) -> None:

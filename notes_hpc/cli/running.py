@@ -86,6 +86,7 @@ def _conclude(work: "Work") -> None:
         runs = read_runs(work.store, finished)
         table = summary.summarise(runs)
         print(text.as_columns(table.rename(columns=summary.short_name)))
+        summary.warn_of_failed_solves(runs)
         if len(work.runs) == len(work.all_runs):
             picture = work.store.root / "best.png"
             work.store.write(picture, summary.picture_best(table, runs, Results(work.store), problems))

@@ -28,8 +28,8 @@ class Outcome(NamedTuple):
 
 def read_outcome(store: Store, run_id: str) -> Outcome:
     """Read the outcome of a finished run."""
-    path = store.path("runs", run_id)
-    run, design = record.read_attributes(path), record.read_arrays(path, ["design"])["design"]
+    location = store.locate(run_id)
+    run, design = record.read_attributes(location), record.read_arrays(location, ["design"])["design"]
     settings = {
         key.partition(".")[2]: value for key, value in run["settings"].items() if key.startswith("problem.")
     }

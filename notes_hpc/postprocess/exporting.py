@@ -20,7 +20,8 @@ from notes_hpc.problems.exports import Exported, ExportOptions
 from notes_hpc.problems.kinds import built_in, built_in_classes
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.results.captions import qualifiers
-from notes_hpc.results.reader import Attributes, Results
+from notes_hpc.results.reader import Results
+from notes_hpc.results.record import Attributes
 from notes_hpc.results.store import Store
 from notes_hpc.runtime.progress import say
 from notes_hpc.settings import expand_home, unknown, within

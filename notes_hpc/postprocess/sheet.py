@@ -10,7 +10,7 @@ from notes_hpc.files.designs import EXPORT_TITLE
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.exports import Sheet
 from notes_hpc.problems.kinds import rebuild
-from notes_hpc.results.reader import Attributes
+from notes_hpc.results.record import Attributes
 from notes_hpc.settings import digest
 
 SUFFIX = "txt"

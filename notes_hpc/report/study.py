@@ -1,7 +1,6 @@
 """A store's runs, sorted into conditions and, within each, into groups that differ only by seed."""
 
 import json
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,8 @@ from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import built_in, rebuild, resolved_settings
 from notes_hpc.report.naming import Labels, Naming, describe, distinguishing_keys, readable
 from notes_hpc.results import record
-from notes_hpc.results.reader import Attributes, read_runs
+from notes_hpc.results.reader import read_runs
+from notes_hpc.results.record import Attributes
 from notes_hpc.results.store import Store
 from notes_hpc.settings import unknown
 
@@ -172,10 +172,7 @@ class Study:
 
     def arrays(self, run: Attributes, *names: str) -> NamedArrays:
         """Read those of the named arrays that a finished run has."""
-        path = self.store.path("runs", run["row"]["run"])
-        with zipfile.ZipFile(path) as archive:  # reading its row has shown that it opens
-            members = archive.namelist()
-        return record.read_arrays(path, [name for name in names if f"{name}/zarr.json" in members])
+        return record.read_arrays(self.store.locate(run["row"]["run"]), [], optional=names)
 
 
 def _select(runs: list[Attributes], only: Mapping[str, Any]) -> list[Attributes]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.report.study import SeedGroup, Study, evenly_chosen
-from notes_hpc.results.reader import Attributes
+from notes_hpc.results.record import Attributes
 
 _MAX_HISTORIES = 600  # read for one purpose, unless that leaves a group fewer than the least
 _LEAST_HISTORIES = 5

@@ -4,8 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from notes_hpc.errors import InputError
-from notes_hpc.results.store import Store
+from notes_hpc.results.store import Store, warn
 from notes_hpc.settings import digest
 
 
@@ -40,7 +39,7 @@ def read_usage(store: Store) -> list[Usage]:
         try:
             found.append(Usage(**json.loads(path.read_bytes())))
         except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}): delete it, which loses no result") from None
+            warn(f"{path} is damaged ({error}): delete it, which loses no result")
     return sorted(found, key=lambda usage: usage.started)
 
 

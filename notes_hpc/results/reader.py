@@ -1,87 +1,114 @@
 """Reading a store from Python, live or finished."""
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
-from notes_hpc.results import locks, record
+from notes_hpc.results import bundles, locks, record
 from notes_hpc.results.labels import as_cell, split_nested
-from notes_hpc.results.store import Shelf, Store
+from notes_hpc.results.record import Attributes
+from notes_hpc.results.store import OnDamage, RecordKind, Store, warn
 
 if TYPE_CHECKING:
     import pandas as pd
 
-type Attributes = dict[str, Any]
-
-_COLUMNS = [
-    "run",
-    "status",
-    "method",
-    "seed",
-    "objective",
-    "solves",
-    "failed_solves",
-    "seconds",
-    "cpu_seconds",
-]
+_COLUMNS = ["run", "status", "method", "seed", "objective", "solves", "failed_solves", *record.TIMES]
 _LAST_COLUMNS = ["stop_reason", "error"]
 RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives", "best_so_far"}
-_FACTS = {"row", "settings", "case", "cost_class", "maximise", "shape"}
-# A run moves from checkpoints to one of the others, so reading in this order never misses it.
-_SHELVES: tuple[Shelf, ...] = ("checkpoints", "failures", "runs")
 
 
-def read_runs(store: Store, only: Collection[str] | None = None) -> dict[str, Attributes]:
-    """The attributes of each run that has stored anything."""
+def read_runs(
+    store: Store,
+    only: Collection[str] | None = None,
+    *,
+    # A run moves from checkpoints to one of the others, so reading in this order never misses it.
+    kinds: Iterable[RecordKind] = ("checkpoints", "failures", "runs"),
+    on_damage: OnDamage = warn,
+) -> dict[str, Attributes]:
+    """Read the attributes of each run that has stored anything. Unreadable files go to `on_damage`."""
     found: dict[str, Attributes] = {}
-    shared: dict[str, Any] = {}
-    for shelf in _SHELVES:
-        for key in store.keys(shelf) if only is None else store.keys(shelf).intersection(only):
-            with locks.unless_removed():  # it has just finished
-                run = record.read_attributes(store.path(shelf, key))
-                if "row" in run or shelf != "checkpoints":  # training keeps its checkpoints there too
-                    if not (run.keys() >= _FACTS and run["row"].get("run") == key):
-                        raise record.damaged(store.path(shelf, key), "it is not the record of this run")
-                    # Seeds repeat most of a record, which would cost gigabytes in a large sweep.
-                    row = {sys.intern(name): value for name, value in run.pop("row").items()}
-                    found[key] = shared.setdefault(repr(run), run) | {"row": row}
-    for key, run in found.items():
-        if run["row"]["status"] == "stopped" and locks.is_held(store.lock_path(key)):
-            run["row"]["status"] = "running"
+    wanted = None if only is None else set(only)
+    for kind in kinds:
+        if kind == "runs":
+            found |= _read_bundles(store, wanted, on_damage)
+        found |= _read_files(store, kind, wanted, on_damage)
+    if stopped := [key for key, run in found.items() if run["row"]["status"] == "stopped"]:
+        for key in store.held(stopped):
+            found[key]["row"]["status"] = "running"
     return found
 
 
+def _read_bundles(
+    store: Store, only: set[str] | None, on_damage: OnDamage
+) -> Iterator[tuple[str, Attributes]]:
+    if only is None:
+        paths = store.bundles.paths()
+    else:
+        bundled = store.keys("runs") & only & store.bundles.locations.keys()
+        paths = sorted({store.bundles.locations[key].path for key in bundled}.union(store.bundles.damaged))
+    for path in reversed(paths):  # of two copies of a run, the earlier counts
+        try:
+            with locks.unless_removed():
+                runs = ((run["row"]["run"], run) for run in bundles.read_runs(path))
+                yield from (pair for pair in runs if only is None or pair[0] in only)
+        except InputError as error:
+            on_damage(error)
+
+
+def _read_files(
+    store: Store, kind: RecordKind, only: set[str] | None, on_damage: OnDamage
+) -> Iterator[tuple[str, Attributes]]:
+    shared: dict[str, Attributes] = {}
+    for key in store.files(kind) if only is None else store.files(kind) & only:
+        try:
+            if run := store.read_run(kind, key):
+                # Seeds repeat most of a record, which would cost gigabytes in a large sweep.
+                row = {sys.intern(name): value for name, value in run.pop("row").items()}
+                yield key, shared.setdefault(repr(run), run) | {"row": row}
+        except InputError as error:
+            on_damage(error)
+
+
 def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
+    """Build a table with a row for each run, and a column for each setting that differs between them."""
     import pandas as pd
 
     runs = sorted(runs, key=lambda run: run["row"]["run"])  # fixes the order of the columns
     rows = pd.DataFrame([run["row"] for run in runs])
     metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
-    rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS).astype(
-        {"objective": float, "cpu_seconds": float}
-    )
-    labels = [{key: as_cell(value) for key, value in table.items()} for table in distinct_settings(runs)]
-    places = {identity: place for place, identity in enumerate(_by_identity(runs))}
+    rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS)
+    rows = rows.astype({"objective": float, "cpu_seconds": float})
+    tables = _by_identity(runs)
+    differing = split_nested(_without_constants(list(tables.values())))
+    labels = [{key: as_cell(value) for key, value in table.items()} for table in differing]
+    places = {identity: place for place, identity in enumerate(tables)}
     settings = pd.DataFrame(labels).iloc[[places[id(run["settings"])] for run in runs]].set_axis(rows.index)
     varied = [name for name in settings if _varies(settings[name], rows["method"])]
     return pd.concat([rows, settings[varied]], axis=1).sort_values([*varied, "seed", "run"], key=_sortable)
 
 
 def _by_identity(runs: Iterable[Attributes]) -> dict[int, dict[str, Any]]:
-    """`read_runs` gives all the seeds of a case one table of settings."""
+    """`read_runs` lets the seeds of a case share a table of settings, which need be looked at only once."""
     return {id(run["settings"]): run["settings"] for run in runs}
 
 
+def _without_constants(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out the settings that all the tables have alike, which are most of them."""
+    first = tables[0] if tables else {}
+    constant = {key for key, value in first.items() if all(table.get(key, ...) == value for table in tables)}
+    return [{key: table[key] for key in table if key not in constant} for table in tables]
+
+
 def distinct_settings(runs: Iterable[Attributes]) -> list[dict[str, Any]]:
-    """Under the names that their columns would have."""
+    """Return the runs' tables of settings, under the names that their columns would have."""
     return split_nested(list(_by_identity(runs).values()))
 
 
 def _varies(setting: "pd.Series", methods: "pd.Series") -> bool:
-    """Among the methods that have this setting at all."""
+    """Whether a setting differs among the runs of the methods that have it at all."""
     return bool(setting[methods.isin(methods[setting.notna()].unique())].nunique(dropna=False) > 1)
 
 
@@ -90,35 +117,39 @@ def _sortable(column: "pd.Series") -> "pd.Series":
 
 
 class Results:
+    """The runs of a store. Each call reads what the store holds at that moment."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     @property
     def folder(self) -> Path:
+        """The store's folder."""
         return self._store.root
 
     def table(self) -> "pd.DataFrame":
-        """A row for each run that has stored anything, with a column for each setting that differs."""
+        """Return a row for each run that has stored anything, with a column for each setting that differs."""
         return tabulate(read_runs(self._store).values()).reset_index(drop=True)
 
     def design(self, run_id: str) -> Floats:
-        """The physical design that was scored."""
-        return record.read_arrays(self._finished(run_id), ["design"])["design"]
+        """Return a finished run's best design as it was scored, in the problem's `shape`."""
+        return record.read_arrays(self._store.locate(run_id), ["design"])["design"]
 
     def history(self, run_id: str) -> NamedArrays:
-        """A row for each solve: its objective, its times, `best_so_far`, and any `latents` and `relaxed`."""
-        arrays = record.read_arrays(self._finished(run_id))
+        """Return arrays with a row for each solve: `objectives`, `best_so_far`, the times and any others."""
+        arrays = record.read_arrays(self._store.locate(run_id))
         return {name: arrays[name] for name in arrays if name not in ("design", "latent", "checksums")}
 
     def settings(self, run_id: str) -> dict[str, Any]:
-        return dict(record.read_attributes(self._finished(run_id))["settings"])
+        """Return every setting of a finished run, under its dotted name."""
+        return dict(record.read_attributes(self._store.locate(run_id))["settings"])
 
-    def _finished(self, run_id: str) -> Path:
-        path = self._store.path("runs", run_id)
-        if not path.is_file():
-            raise InputError(f"{self.folder} has no finished run {run_id!r}")
-        return path
+    def provenance(self, run_id: str) -> dict[str, Any]:
+        """Return the `machines`, `versions`, `commit` and `environment` that computed a finished run."""
+        run = record.read_attributes(self._store.locate(run_id))
+        return {name: run.get(name) for name in ("machines", "versions", "commit", "environment")}
 
 
 def open_results(folder: str | Path) -> Results:
+    """Open the store in a folder for reading."""
     return Results(Store.open(folder))

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from notes_hpc.results.reader import Attributes, read_runs
+from notes_hpc.errors import InputError
+from notes_hpc.results.reader import read_runs
+from notes_hpc.results.record import Attributes
 from notes_hpc.results.store import Store
 
-DRIVER_LOCK_PREFIX = "driver-"
+DRIVER_PREFIX = "driver-"  # of a live driver's announcement, which goes on with its job's key and its cores
 
 
 class SolveCosts:
@@ -39,13 +41,19 @@ class JobStatus:
 class Status:
     jobs: list[JobStatus]
     failures: dict[str, list[str]]  # run ids by reason
+    damaged: list[InputError]  # one for each file that was left out
 
 
 def read_status(store: Store) -> Status:
-    runs, held = read_runs(store), store.held_locks()
+    """Count each job's runs by their state, and estimate the time that the rest will take."""
+    damaged: list[InputError] = []
+    runs, stored_jobs = read_runs(store, on_damage=damaged.append), store.jobs(damaged.append)
+    planned = (run_id for job in stored_jobs for group in job["runs"] for run_id in group["ids"])
+    held = store.held(run_id for run_id in planned if run_id not in runs)
+    drivers = [path.name.split("-") for path in store.announcements(DRIVER_PREFIX, alive=True)]
     costs = SolveCosts(runs.values())
     jobs = []
-    for job in store.jobs():
+    for job in stored_jobs:
         counts, core_seconds_left = Counter[str](), 0.0
         for group in job["runs"]:
             solve_seconds = costs.seconds(group["cost_class"], group["forecast_seconds"])
@@ -55,7 +63,7 @@ def read_status(store: Store) -> Status:
                 counts[state] += 1
                 if state not in ("done", "failed"):
                     core_seconds_left += solve_seconds * (group["solves"] - row.get("solves", 0))
-        cores = _cores_at_work(held, job["key"])
+        cores = sum(int(cores) for _, key, cores, _ in drivers if key == job["key"])
         jobs.append(
             JobStatus(job["name"], counts, core_seconds_left, core_seconds_left / cores if cores else None)
         )
@@ -64,12 +72,4 @@ def read_status(store: Store) -> Status:
     for run_id, run in sorted(runs.items()):
         if run["row"]["status"] == "failed":
             failures.setdefault(run["row"]["error"], []).append(run_id)
-    return Status(jobs, failures)
-
-
-def _cores_at_work(held: set[str], job_key: str) -> int:
-    cores = 0
-    for name in held:
-        if name.startswith(f"{DRIVER_LOCK_PREFIX}{job_key}-"):
-            cores += int(name.split("-")[2])
-    return cores
+    return Status(jobs, failures, damaged)

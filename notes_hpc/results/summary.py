@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 
 from notes_hpc.problems.base import Problem
 from notes_hpc.results.captions import caption, qualifiers
-from notes_hpc.results.reader import Attributes, Results, tabulate
+from notes_hpc.results.reader import Results, tabulate
+from notes_hpc.results.record import Attributes
+from notes_hpc.results.store import warn
 from notes_hpc.results.text import with_footnotes
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_PICTURED = 24
+_NOTABLE_SHARE_OF_FAILED_SOLVES = 0.1
 
 
 def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
@@ -34,11 +37,25 @@ def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
         best = group.loc[objectives.idxmax() if maximise else objectives.idxmin()]
         statistics = {"runs": len(group), "best": best["objective"]}
         statistics |= objectives.agg(["median", "mean", "std"]).to_dict()
-        doubts = {f"not {name}": int(group[name].eq(False).sum()) for name in checks}
+        doubts: dict[str, object] = {f"not {name}": int(group[name].eq(False).sum()) for name in checks}
+        if failed := group["failed_solves"].sum():
+            doubts["failed solves"] = f"{failed:,} of {group['solves'].sum():,}"
         beside = {f"best's {name}": value for name, value in qualifiers(runs[best["run"]]["row"]).items()}
         rows.append(best[varied].to_dict() | statistics | beside | doubts | {"best run": best["run"]})
     summary = pd.DataFrame(rows)
+    summary["best run"] = summary.pop("best run")  # last, even if the first case had no failed solves
     return summary.drop(columns=[f"not {name}" for name in checks if not summary[f"not {name}"].any()])
+
+
+def warn_of_failed_solves(runs: Mapping[str, Attributes]) -> None:
+    """Say if many solves of any finished run failed, since its search then saw little of the problem."""
+    shares = {key: run["row"]["failed_solves"] / max(1, run["row"]["solves"]) for key, run in runs.items()}
+    if poor := [key for key, share in shares.items() if share >= _NOTABLE_SHARE_OF_FAILED_SOLVES]:
+        worst = max(sorted(poor), key=shares.__getitem__)
+        warn(
+            f"many solves failed numerically in {len(poor):,} of {len(runs):,} runs, as many as"
+            f" {shares[worst]:.0%} in {worst}. Those results are the best of the solves that worked"
+        )
 
 
 def short_name(column: str) -> str:

@@ -76,4 +76,5 @@ def describe(status: Status) -> str:
     for reason, run_ids in status.failures.items():
         more = f" and {len(run_ids) - _IDS_SHOWN:,} more" * (len(run_ids) > _IDS_SHOWN)
         lines += [f"failed: {reason}", f"  {', '.join(run_ids[:_IDS_SHOWN])}{more}"]
+    lines += map(str, status.damaged)
     return "\n".join(lines) or "no runs yet"

@@ -9,6 +9,7 @@ from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.file import JobSource
 from notes_hpc.job.plan import recipes_of
 from notes_hpc.numerics.threads import one_thread
+from notes_hpc.results import provenance
 from notes_hpc.results.gather import gather
 from notes_hpc.results.reader import Results, open_results
 from notes_hpc.runtime import stages, stop
@@ -72,7 +73,11 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
         if needs.models:
             require_extra("train", "torch")
 
-        work.store.create()
+        work.prepare_store()
+        if searches or needs.datasets or needs.models:
+            for differences in provenance.describe_differences(work.store, work.sample_of_stored_runs()):
+                say(f"earlier work in this store was done in another environment: {differences}")
+            provenance.record_environment(work.store)
         if last_stage == "runs":
             work.freeze()
         if launch.retry_failed:
@@ -89,7 +94,7 @@ def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Wo
             stages.search(work, runs, executor, launch.grain)
 
         stack.close()  # the workers need not wait for this
-        if not work.unfinished(work.all_runs):  # of drivers that share a job, the last to end does it
+        if work.is_complete():  # of drivers that share a job, the last to end does it
             gather(work.store, stop.pause)
             work.store.tidy()
         return work

@@ -4,16 +4,17 @@ import math
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 
-from notes_hpc.errors import RunError
+from notes_hpc.errors import RunError, StorageError
 from notes_hpc.job.runs import Run
-from notes_hpc.results import locks
+from notes_hpc.results.provenance import Machine, this_environment
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.backlog import Backlog, run_seconds
 from notes_hpc.runtime.choices import Grain
+from notes_hpc.runtime.claims import claiming, listing_attempts
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
 from notes_hpc.runtime.one_run import Report, RunOrder
 from notes_hpc.runtime.progress import Progress, say
@@ -26,26 +27,35 @@ _RECLAIM_SECONDS = 1.0
 
 
 class Driver:
+    """Starts runs as workers fall idle, each either whole on one worker or scattered over many."""
+
     def __init__(self, work: Work, executor: Executor, grain: Grain, progress: Progress) -> None:
         self._work, self._executor, self._grain, self._progress = work, executor, grain, progress
         self._scheduler = Scheduler(executor, self._tick)
         self._usage = UsageMeter(work.store, work.job.name, self._scheduler)
         self._costs = work.measured_costs()
-        self._stop_path = work.store.lock_path(f"stop-{uuid.uuid4().hex}")
+        self._stop_path = work.store.locks_folder / f"stop-{uuid.uuid4().hex}"
         self._claimed_elsewhere: deque[tuple[float, Run]] = deque()
         self._in_flight = self._scattered = 0
         self._expected_ends: dict[str, float] = {}  # of the runs that workers own
+        environment = this_environment()
+        self._software = {"commit": environment.product["commit"], "environment": environment.key}
+        self._may_bundle = work.bundles_runs()
+        # Shares of a job do not overlap, and thousands of them must not all read each other's bundles.
+        self._expects_rivals = len(work.runs) == len(work.all_runs)
 
     def drive(self, runs: list[Run]) -> None:
+        """Return once each of the runs has finished or failed, here or under another driver."""
         self._siblings = self._work.siblings(runs)
-        try:
+        with ExitStack() as stack:
+            stack.callback(self._stop_path.unlink, missing_ok=True)
+            self._claims = stack.enter_context(claiming(self._work.store))
+            self._attempts = stack.enter_context(listing_attempts(self._work.store))
             for ranks in sorted({run.case.cost.ranks for run in runs}, reverse=True):
                 self._executor.regroup(ranks)
                 self._backlog = Backlog((run for run in runs if run.case.cost.ranks == ranks), self._costs)
                 with self._usage.measuring(ranks):
                     self._scheduler.run(self._activities(), self._is_last_wave)
-        finally:
-            self._stop_path.unlink(missing_ok=True)
 
     def _tick(self) -> None:
         self._progress.tick()
@@ -53,6 +63,8 @@ class Driver:
         if stop.requested():
             with suppress(OSError):  # on a full disk, the workers stop at their own next write
                 self._stop_path.touch()
+            with suppress(StorageError):  # now, since a kill may follow. `drive` tries again as it ends
+                self._claims.flush()
 
     def _activities(self) -> Iterator[Activity | None]:
         while self._backlog or self._claimed_elsewhere or self._in_flight:
@@ -68,14 +80,9 @@ class Driver:
         return 0 < self._scattered < self._scattered + len(self._backlog) <= self._executor.workers
 
     def _start(self, run: Run) -> None:
-        siblings = self._siblings.get(run.id, [])
-        model_path = self._work.model_path(run.case.model) if run.case.model else None
-        order = RunOrder(run, self._work.store, model_path, self._stop_path, siblings)
+        self._claims.flush_if_overdue()
         self._in_flight += 1
-        if locks.is_held(self._work.store.lock_path(run.id)):
-            report = Report("claimed elsewhere")
-        else:
-            report = self._scatter(order) if self._should_scatter(run) else self._hand_over(order)
+        report = self._claim_and_perform(run)
         self._in_flight -= 1
 
         if report.status == "claimed elsewhere":  # until its owner finishes it, or dies
@@ -85,6 +92,46 @@ class Driver:
         if report.error:
             say(f"run {run.id} failed: {report.error}")
         self._progress.advance()
+
+    def _claim_and_perform(self, run: Run) -> Report:
+        if not self._claims.acquire(run.id):
+            self._expects_rivals = True
+            if not (self._backlog or self._in_flight > 1):  # its owner may likewise be waiting for ours
+                self._claims.flush()
+            return Report("claimed elsewhere")
+        deadline = time.monotonic() + run.case.runtime.checkpoint_seconds
+        report = self._outcome_elsewhere(run) or self._perform(run)
+        if report.unwritten:
+            self._claims.finish(run.id, report.unwritten, deadline)
+        else:
+            self._claims.release(run.id)
+        return report
+
+    def _outcome_elsewhere(self, run: Run) -> Report | None:
+        store = self._work.store
+        if self._expects_rivals:
+            store.bundles.refresh()
+        if run.id in store.bundles.locations or store.path("runs", run.id).exists():
+            return Report("done")
+        if store.path("failures", run.id).exists():
+            return Report("failed", error="it failed under another driver")
+        return None
+
+    def _perform(self, run: Run) -> Report:
+        model_path = self._work.model_path(run.case.model) if run.case.model else None
+        siblings = self._siblings.get(run.id, [])
+        with self._attempts.of(run.id) as deaths:
+            order = RunOrder(
+                run,
+                self._work.store,
+                model_path,
+                self._stop_path,
+                siblings,
+                self._software,
+                self._may_bundle,
+                deaths,
+            )
+            return self._scatter(order) if self._should_scatter(run) else self._hand_over(order)
 
     def _should_scatter(self, run: Run) -> bool:
         if run.case.cost.ranks > 1 or self._grain != "auto":
@@ -96,14 +143,17 @@ class Driver:
         return self._backlog.scattering_pays(run.case, self._executor.workers, self._scattered, busy_seconds)
 
     def _scatter(self, order: RunOrder) -> Report:
-        def on_solved(solves: int) -> None:
+        machines: set[Machine] = set()
+
+        def on_solved(solves: int, workers: Iterable[Machine]) -> None:
+            machines.update(workers)
             self._progress.under_way[order.run.id] += solves / order.run.case.search.solves
 
         self._scattered += 1
         make_scorer = partial(
             ScatteredScorer, scheduler=self._scheduler, fair_share=self._fair_share, on_solved=on_solved
         )
-        report = order.perform(make_scorer, stop.requested)
+        report = order.perform(make_scorer, stop.requested, machines)
         self._progress.under_way.pop(order.run.id, None)
         self._scattered -= 1
         return report

@@ -40,8 +40,7 @@ class Forecast:
         ]
 
     def describe(self, work: Work, queued: int = 0) -> str:
-        finished = work.store.keys("runs")
-        reused = sum(run.id in finished for run in work.runs)
+        reused = len(work.runs) - len(work.unfinished(work.runs, retry_failed=True))
         failed = len(work.runs) - len(self.runs) - reused - queued
         counts = f"{len(work.runs):,} ({len(self.runs):,} new, {reused:,} reused"
         counts += f", {queued:,} queued" * bool(queued) + f", {failed:,} failed before" * bool(failed) + ")"
@@ -62,6 +61,9 @@ class Forecast:
         rounds = f", {len(searches):,} searches for data ({solves:,} solves)" * bool(searches)
         peaks = {"the dataset": self.dataset_bytes, "training": self.training_bytes}
         earlier = "".join(f", {gigabytes(size)} for {stage}" for stage, size in peaks.items() if size)
+        run_files = len(self.runs)
+        if work.bundles_runs() and (interval_seconds := work.runs[0].case.runtime.checkpoint_seconds):
+            run_files = min(run_files, math.ceil(self.search_seconds / interval_seconds))
         lines = {
             "store": work.store.root,
             "runs": counts,
@@ -69,7 +71,7 @@ class Forecast:
             "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + f" ({hours})" * bool(models),
             "memory": f"about {gigabytes(memory_bytes)} in each process{earlier}",
             "disk": f"up to {disk_bytes / 1e6:,.1f} MB",
-            "files": f"about {len(self.runs + searches) + self.batches + len(datasets) + len(models):,}",
+            "files": f"about {run_files + len(searches) + self.batches + len(datasets) + len(models):,}",
         }
         return "\n".join([*self.notices(), *(f"{name + ':':<15}{value}" for name, value in lines.items())])
 

@@ -1,11 +1,9 @@
-"""One run from its claim to its record. Both grains call this; only the scorer differs."""
+"""One run from its start to its record. Both grains call this; only the scorer differs."""
 
-import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib import metadata
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,9 +13,11 @@ from notes_hpc.arrays import NamedArrays
 from notes_hpc.errors import Interrupted, RunError, StorageError
 from notes_hpc.job.runs import Run
 from notes_hpc.problems.kinds import physics_of
-from notes_hpc.results import locks
+from notes_hpc.results import bundles, locks, record
+from notes_hpc.results.provenance import Machine, this_machine, versions
 from notes_hpc.results.reader import RESERVED_NAMES
-from notes_hpc.results.store import Shelf, Store
+from notes_hpc.results.record import DamagedFile, Location, Members
+from notes_hpc.results.store import Store, warn
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import as_run_error
 from notes_hpc.runtime.scoring import Scene, load_decoder
@@ -26,17 +26,19 @@ from notes_hpc.search.evaluator import LATENT_SPACES, Evaluator
 from notes_hpc.search.methods import METHODS
 from notes_hpc.search.scorer import Scorer
 
-_PACKAGES = {"notes-hpc", "cma", "meent", "numba", "numpy", "petsc4py", "scipy", "zarr"}
 # A run that keeps ending its process, as by running out of memory, then solves in a child and fails alone.
 _DEATHS_BEFORE_ISOLATION = 2
 _UNLIMITED_SECONDS = 1e8
 
 
 class Report(NamedTuple):
+    """How a run ended."""
+
     status: Literal["done", "failed", "claimed elsewhere"]
     solves: int = 0
     seconds: float = 0.0
     error: str = ""
+    unwritten: Members | None = None  # the record of a short run, which is for the driver to bundle
 
 
 class Periodically:
@@ -57,36 +59,43 @@ class Periodically:
 
 @dataclass(frozen=True)
 class RunOrder:
+    """All that a process needs to carry out a run, which its driver has claimed."""
+
     run: Run
     store: Store
     model_path: Path | None
     stop_path: Path
-    siblings: list[tuple[Shelf, str]]  # stored runs that took the same steps on other budgets
+    siblings: list[Location]  # stored runs that took the same steps on other budgets
+    software: dict[str, str]  # the driver's `commit` and `environment`
+    may_bundle: bool
+    deaths: int  # of drivers that had it in flight, since its last checkpoint
 
     def __call__(self, communicator: object) -> Report:
-        """As a task: the worker owns the run and writes it."""
-        return self.perform(Scene.scorer, StopFile(self.stop_path).requested)
+        """Carry out the whole run in a worker, as a task."""
+        return self.perform(Scene.scorer, StopFile(self.stop_path).requested, set())
 
-    def perform(self, make_scorer: Callable[[Scene], Scorer], must_stop: Callable[[], bool]) -> Report:
-        with self.store.claim(self.run.id) as claimed:
-            if self.store.path("runs", self.run.id).exists():
-                return Report("done")
-            if self.store.path("failures", self.run.id).exists():
-                return Report("failed", error="it failed under another driver")
-            if not claimed:
-                return Report("claimed elsewhere")
-            return _Attempt(self, make_scorer, must_stop).complete()
+    def perform(
+        self, make_scorer: Callable[[Scene], Scorer], must_stop: Callable[[], bool], machines: set[Machine]
+    ) -> Report:
+        """Search, from any checkpoint. The scorer adds the machines that it uses to `machines`."""
+        return _Attempt(self, make_scorer, must_stop, machines).complete()
 
-    def fail(self, error: RunError, history: NamedArrays | None = None) -> Report:
+    def fail(
+        self, error: RunError, history: NamedArrays | None = None, machines: Iterable[Machine] = ()
+    ) -> Report:
+        """Record that the run has failed."""
         if stop.requested():  # Slurm signals every process of a job, so the run is not to blame
             raise Interrupted
-        attributes = self.attributes("failed", history, error=str(error))
+        attributes = self.attributes("failed", history, machines, error=str(error))
         self.store.save(
             "failures", self.run.id, attributes | {"traceback": getattr(error, "__notes__", [])}, {}
         )
         return Report("failed", error=str(error))
 
-    def attributes(self, status: str, history: NamedArrays | None, **columns: Any) -> dict[str, Any]:
+    def attributes(
+        self, status: str, history: NamedArrays | None, machines: Iterable[Machine], **columns: Any
+    ) -> dict[str, Any]:
+        """Return the attributes of the run's record, with `columns` added to its row of the table."""
         case = self.run.case
         objectives, seconds, cpu_seconds = (
             history[name] if history else np.empty(0) for name in ("objectives", "seconds", "cpu_seconds")
@@ -112,22 +121,27 @@ class RunOrder:
             "cost_class": case.cost_class,
             "maximise": case.problem.maximise,
             "shape": list(case.problem.shape),
-            "versions": _versions(),
+            "versions": versions(),
+            "machines": [machine._asdict() for machine in sorted({this_machine(), *machines})],
+            **self.software,
         }
 
 
 class _Attempt:
     def __init__(
-        self, order: RunOrder, make_scorer: Callable[[Scene], Scorer], must_stop: Callable[[], bool]
+        self,
+        order: RunOrder,
+        make_scorer: Callable[[Scene], Scorer],
+        must_stop: Callable[[], bool],
+        machines: set[Machine],
     ) -> None:
         self._order, self._store, self._id, self._case = order, order.store, order.run.id, order.run.case
-        self._make_scorer, self._must_stop = make_scorer, must_stop
-        self._is_suspect = locks.count_deaths(self._store.lock_path(self._id)) >= _DEATHS_BEFORE_ISOLATION
+        self._make_scorer, self._must_stop, self._machines = make_scorer, must_stop, machines
+        self._is_suspect = order.deaths >= _DEATHS_BEFORE_ISOLATION
         self._checkpoints = Periodically(self._case.runtime.checkpoint_seconds)
-        stored = [
-            self._store.load("checkpoints", self._id),
-            *(self._store.load(*other) for other in order.siblings),
-        ]
+        stored = self._read_histories([self._store.path("checkpoints", self._id), *order.siblings])
+        history, earlier = max(stored, key=lambda pair: len(pair[0]["objectives"]), default=(None, []))
+        machines.update(Machine(**machine) for machine in earlier)
         decoder = load_decoder(order.model_path) if order.model_path else None
         self._evaluator = Evaluator(
             lambda vectors, query: self._scorer.score(vectors, query),
@@ -138,10 +152,20 @@ class _Attempt:
             corners=self._case.problem.corners,
             relaxed_gradients=self._case.problem.thresholds,
             searches_coarsely=self._case.problem.coarse() is not None,
-            history=max(filter(None, stored), key=lambda arrays: len(arrays["objectives"]), default=None),
+            history=history,
             before_solving=self._pause,
         )
         self._saved_solves = self._evaluator.solves
+
+    @staticmethod
+    def _read_histories(locations: list[Location]) -> Iterator[tuple[NamedArrays, list[dict[str, str]]]]:
+        """Give the arrays of each record that can be read, and the machines that computed them."""
+        for location in locations:
+            try:
+                with locks.unless_removed():
+                    yield record.read_arrays(location), record.read_attributes(location).get("machines", [])
+            except DamagedFile as error:
+                warn(f"{error.path} is damaged ({error.args[1]}), so the run does without it")
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -163,7 +187,7 @@ class _Attempt:
                 self._store.remove("checkpoints", self._id)
             else:
                 self._checkpoint()
-            return self._order.fail(as_run_error(error), history)
+            return self._order.fail(as_run_error(error), history, self._machines)
         finally:
             del self._evaluator  # it points back here, so its arrays would wait for a full collection
 
@@ -180,13 +204,23 @@ class _Attempt:
         history["seconds"][-1] += final.seconds
         history["cpu_seconds"][-1] += final.cpu_seconds
         columns = final.metrics | {"objective": best.objective, "stop_reason": reason}
-        attributes = self._order.attributes("done", history, **columns)
+        attributes = self._order.attributes("done", history, self._machines, **columns)
         arrays = history | {"design": final.design, "best_so_far": self._evaluator.best_so_far()}
         if best.space in LATENT_SPACES:
             arrays["latent"] = best.vector
-        self._store.save("runs", self._id, attributes, arrays)
+        dimensions = {name: ["solve"] for name in (*history, "best_so_far")} | {
+            "design": record.design_axes(final.design.shape),
+            "latents": ["solve", "component"],
+            "latent": ["component"],
+        }
+        members = record.encode(attributes, arrays, dimensions)
+        report = Report("done", attributes["row"]["solves"], attributes["row"]["seconds"])
+        is_short = not self._store.path("checkpoints", self._id).exists()
+        if self._order.may_bundle and is_short and bundles.fits(members):
+            return report._replace(unwritten=members)
+        self._store.save_members("runs", self._id, members)
         self._store.remove("checkpoints", self._id)
-        return Report("done", attributes["row"]["solves"], attributes["row"]["seconds"])
+        return report
 
     def _pause(self) -> None:
         if self._must_stop():
@@ -197,12 +231,7 @@ class _Attempt:
     def _checkpoint(self) -> None:
         if self._evaluator.solves != self._saved_solves:
             history = self._evaluator.checkpoint()
-            self._store.save("checkpoints", self._id, self._order.attributes("stopped", history), history)
+            self._store.save(
+                "checkpoints", self._id, self._order.attributes("stopped", history, self._machines), history
+            )
             self._saved_solves = self._evaluator.solves
-            locks.forget_deaths(self._store.lock_path(self._id))
-
-
-@cache
-def _versions() -> dict[str, str]:
-    found = {d.name: d.version for name in sorted(_PACKAGES) for d in metadata.distributions(name=name)}
-    return found | {"python": platform.python_version()}

@@ -1,13 +1,14 @@
 """Where a run's solves happen: in this process, in a timed child process, or across the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.problems.base import Problem
+from notes_hpc.results.provenance import Machine, this_machine
 from notes_hpc.runtime.scheduler import Scheduler
 from notes_hpc.runtime.timeout import SETUP_SECONDS, TimedScorer, timed_out
 from notes_hpc.search.evaluator import Candidate, Query, Scores, Vectors
@@ -53,6 +54,10 @@ def _score(scene: Scene, vectors: Vectors, query: Query, communicator: "Intracom
     return Scores.join(parts)
 
 
+def _score_on_machine(*arguments: Any) -> tuple[Scores, Machine]:
+    return _score(*arguments), this_machine()
+
+
 def _finish(scene: Scene, best: Candidate, communicator: "Intracomm | None") -> Final | None:
     final = scene.scorer(communicator).finish(best)
     return None if communicator and communicator.rank else final
@@ -76,7 +81,7 @@ class ScatteredScorer:
         scene: Scene,
         scheduler: Scheduler,
         fair_share: Callable[[], int],
-        on_solved: Callable[[int], None],
+        on_solved: Callable[[int, Iterable[Machine]], None],
     ) -> None:
         self._on_solved = on_solved
         self._scene, self._scheduler, self._fair_share = scene, scheduler, fair_share
@@ -88,11 +93,14 @@ class ScatteredScorer:
         balances = share == self._scheduler.executor.workers or self._solve_seconds > _ALWAYS_BALANCED_SECONDS
         sizes = chunk_sizes(len(vectors), share, self._solve_seconds if balances else 0.0)
         chunks = [vectors[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
-        tasks = [partial(_score, self._scene, chunk, query) for chunk in chunks]
-        scores = Scores.join(self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))))
+        tasks = [partial(_score_on_machine, self._scene, chunk, query) for chunk in chunks]
+        parts, machines = zip(
+            *self._scheduler.gather(tasks, self._limit_seconds(len(chunks[0]))), strict=True
+        )
+        scores = Scores.join(parts)
         if self._scheduler.executor.workers > 1:  # one worker has nothing to balance
             self._solve_seconds = scores.seconds / len(vectors)
-        self._on_solved(len(vectors) * query.solves * self._scene.problem.corners)
+        self._on_solved(len(vectors) * query.solves * self._scene.problem.corners, machines)
         return scores
 
     def finish(self, best: Candidate) -> Final:

@@ -11,7 +11,7 @@ from notes_hpc.job import earlier_runs
 from notes_hpc.job.runs import Dataset, ModelRecipe, Round, Run
 from notes_hpc.job.series import Series
 from notes_hpc.problems.dataset import Samples
-from notes_hpc.results import ledger, locks, record
+from notes_hpc.results import ledger, record
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.choices import Grain
@@ -36,7 +36,8 @@ def prepare(work: Work, needs: Needs, executor: Executor, grain: Grain) -> None:
         models = [model for model in needs.models if model.dataset.depth == depth]
         while models:
             # Drivers that share the job each take one that no other is training.
-            model = min(models, key=lambda model: locks.is_held(work.store.lock_path(model.key)))
+            taken = work.store.held(model.key for model in models)
+            model = min(models, key=lambda model: model.key in taken)
             models.remove(model)
             _make_model(work.store, model, work.runs[0].case.runtime.checkpoint_seconds)
 
@@ -50,7 +51,7 @@ def search(work: Work, runs: list[Run], executor: Executor, grain: Grain, what: 
 
 
 def _search_for_data(rounds: Work, number: int, executor: Executor, grain: Grain) -> None:
-    rounds.store.create()
+    rounds.prepare_store()
     rounds.forget_failures()
     search(rounds, rounds.unfinished(rounds.runs), executor, grain, f"searches of round {number}")
     # Going on without them would put other data under the same id.
@@ -84,7 +85,7 @@ def _make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
         _make_batches(work, series, executor)
     store = work.store
     with store.in_turn(dataset.key, stop.pause):
-        if not store.path("datasets", dataset.key).exists():
+        if not store.has("datasets", dataset.key):
             parts, costs = _of_round(work, dataset.round) if dataset.round else _of_series(store, dataset)
             samples = Samples.join(parts, periodic=dataset.recipe.periodic)
             attributes = {"settings": dataset.labels, "designs": len(samples.designs), **costs}
@@ -120,7 +121,7 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
         earlier.designs.shape[1:],
         periodic=round_.model.dataset.recipe.periodic,
     )
-    rows = [record.read_attributes(rounds.path("runs", run.id))["row"] for run in round_.searches]
+    rows = [record.read_attributes(rounds.locate(run.id))["row"] for run in round_.searches]
     training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
     parts = [results] if round_.model.dataset.is_placeholder else [earlier, results]
     # Searches that an earlier release stored have only their wall time.
@@ -151,7 +152,11 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
     with showing("training steps", model.training.steps) as progress, store.in_turn(model.key, stop.pause):
         if not store.model_path(model.key).exists():
             samples, _ = _read(store, model.dataset.key)
-            resume = store.load("checkpoints", model.key)
+            try:
+                resume = store.load("checkpoints", model.key)
+            except record.DamagedFile as error:
+                store.set_aside(error)
+                resume = None
             earlier = record.read_attributes(store.path("checkpoints", model.key)) if resume else {}
             start = cpu_seconds() - earlier.get("seconds", 0.0)
             decoder = train(
@@ -167,5 +172,6 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
             recorded = replace(decoder.record, recipe=model.dataset.identity)
             content = replace(decoder, record=recorded).to_bytes()
             ledger.save_training_seconds(store, content, cpu_seconds() - start)
-            store.write(store.model_path(model.key), content)
+            # If locks do not reach other nodes, a rival's model may be in use already, so that one stays.
+            store.write(store.model_path(model.key), content, replace=False)
             store.remove("checkpoints", model.key)

@@ -12,7 +12,8 @@ from notes_hpc.runtime.scheduler import Scheduler
 
 _MAX_SAMPLES = 128
 _FIRST_INTERVAL_SECONDS = 0.25
-_SECONDS_BETWEEN_SAVES = 60.0  # so that a live or killed driver leaves a record too
+# A live or killed driver leaves a record too. The interval doubles, since each save creates a file.
+_FIRST_SAVE_SECONDS = 60.0
 
 
 class UsageMeter:
@@ -36,7 +37,7 @@ class UsageMeter:
     def tick(self) -> None:
         if time.monotonic() - self._started - self._usage.seconds >= self._interval_seconds:
             self._sample()
-            if time.monotonic() - self._saved >= _SECONDS_BETWEEN_SAVES:
+            if time.monotonic() - self._saved >= max(_FIRST_SAVE_SECONDS, self._saved - self._started):
                 self._save()
 
     def _sample(self) -> None:

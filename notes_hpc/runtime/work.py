@@ -2,7 +2,7 @@
 
 import copy
 import json
-import uuid
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -16,12 +16,15 @@ from notes_hpc.job.plan import plan_runs, recipes_of, stem_of
 from notes_hpc.job.runs import Dataset, Model, ModelFile, ModelRecipe, Run
 from notes_hpc.job.series import Series
 from notes_hpc.results import record
-from notes_hpc.results.status import DRIVER_LOCK_PREFIX, SolveCosts
-from notes_hpc.results.store import Shelf, Store
+from notes_hpc.results.bundles import MAX_UNBUNDLED_RUNS
+from notes_hpc.results.reader import read_runs
+from notes_hpc.results.record import Attributes, Location
+from notes_hpc.results.status import DRIVER_PREFIX, SolveCosts
+from notes_hpc.results.store import Store
 from notes_hpc.runtime.backlog import group_by_cost
 from notes_hpc.settings import digest, read_file
 
-_COST_SAMPLES = 5  # finished runs read for each cost class
+_RUNS_SAMPLED = 5  # for each cost class
 
 
 def default_out(job: JobSource) -> Path:
@@ -77,29 +80,55 @@ class Work:
                 "notes-hpc or its inputs have changed since this job was submitted: submit it again"
             )
 
-    def unfinished(self, runs: Iterable[Run], *, retry_failed: bool = False) -> list[Run]:
-        settled = self.store.keys("runs") | (set() if retry_failed else self.store.keys("failures"))
-        return [run for run in runs if run.id not in settled]
+    def unfinished(self, runs: list[Run], *, retry_failed: bool = False) -> list[Run]:
+        """Return the runs that have neither finished nor failed. A damaged record counts as none."""
+        store, damaged = self.store, self.store.find_damage(run.id for run in runs)
+        finished, failed = store.keys("runs"), set() if retry_failed else store.keys("failures")
+        if damaged:
+            finished = {key for key in finished if record.file_of(store.locate(key)) not in damaged}
+            failed = {key for key in failed if store.path("failures", key) not in damaged}
+        return [run for run in runs if run.id not in finished and run.id not in failed]
+
+    def is_complete(self) -> bool:
+        """Whether every run of the job has finished or failed, those of other shares included."""
+        settled = self.store.files("runs") | self.store.files("failures")
+        if len(settled) + self.store.bundles.count_runs() < len(self.all_runs):  # spares reading the bundles
+            return False
+        return (settled | self.store.keys("runs")).issuperset(run.id for run in self.all_runs)
 
     def failed(self) -> set[str]:
-        return (self.store.keys("failures") - self.store.keys("runs")) & {run.id for run in self.runs}
+        """Return the ids of the runs that have failed."""
+        failed = self.store.keys("failures").intersection(run.id for run in self.runs)
+        return failed - self.store.keys("runs") if failed else failed
 
     def forget_failures(self) -> None:
+        """Delete the records of the failed runs, so that they count as still to do."""
         for run_id in self.failed():
             self.store.remove("failures", run_id)
 
-    def siblings(self, runs: list[Run]) -> dict[str, list[tuple[Shelf, str]]]:
-        """For each run that has any, the stored runs that differ from it only in their budget."""
-        stored: dict[str, list[tuple[Shelf, str]]] = {}
-        shelves: tuple[Shelf, ...] = ("runs", "checkpoints")
-        for shelf in shelves:
-            for key in self.store.keys(shelf):
-                stored.setdefault(stem_of(key), []).append((shelf, key))
-        kin = (
-            (run.id, [other for other in stored.get(stem_of(run.id), []) if other[1] != run.id])
+    def prepare_store(self) -> None:
+        """Create or repair the store, and move aside any damaged records of these runs."""
+        self.store.create()
+        for error in self.store.find_damage(run.id for run in self.runs).values():
+            self.store.set_aside(error)
+
+    def bundles_runs(self) -> bool:
+        """Whether the store will hold so many runs that short ones are to share files."""
+        return len(self.store.keys("runs").union(run.id for run in self.all_runs)) > MAX_UNBUNDLED_RUNS
+
+    def siblings(self, runs: list[Run]) -> dict[str, list[Location]]:
+        """For each run that has any, find the stored runs that differ from it only in their budget."""
+        stems, stored = {stem_of(run.id) for run in runs}, defaultdict[str, list[Location]](list)
+        for key in self.store.keys("runs"):
+            if stem_of(key) in stems:
+                stored[stem_of(key)].append(self.store.locate(key))
+        for key in self.store.keys("checkpoints"):
+            stored[stem_of(key)].append(self.store.path("checkpoints", key))
+        return {
+            run.id: [one for one in stored[stem_of(run.id)] if one != self.store.path("checkpoints", run.id)]
             for run in runs
-        )
-        return {run_id: others for run_id, others in kin if others}
+            if stem_of(run.id) in stored
+        }
 
     def needs(self, models: Iterable[ModelRecipe] = (), datasets: Iterable[Dataset] = ()) -> Needs:
         """Those that the store lacks, and whatever it lacks of the earlier rounds that lead to them."""
@@ -112,7 +141,7 @@ class Work:
                 lacking_models.setdefault(model.key, model)
 
         def need_dataset(dataset: Dataset) -> None:
-            if dataset.key not in lacking_datasets and not self.store.path("datasets", dataset.key).exists():
+            if dataset.key not in lacking_datasets and not self.store.has("datasets", dataset.key):
                 lacking_datasets[dataset.key] = dataset
                 if dataset.round:
                     need_dataset(dataset.round.model.dataset)
@@ -135,20 +164,23 @@ class Work:
 
     def missing_batches(self, series: Series) -> list[int]:
         batches = range(series.batches)
-        return [
-            batch for batch in batches if not self.store.path("datasets", series.batch_key(batch)).exists()
-        ]
+        return [batch for batch in batches if not self.store.has("datasets", series.batch_key(batch))]
 
     def model_path(self, model: Model) -> Path:
         if isinstance(model, ModelFile):
             return self._home.input_path(model.key, model.path.name)
         return self._home.model_path(model.key)
 
+    def sample_of_stored_runs(self) -> list[Attributes]:
+        """Read the attributes of a few of the job's finished or checkpointed runs, of each cost class."""
+        stored = self.store.keys("runs") | self.store.keys("checkpoints")
+        groups = group_by_cost(run for run in self.all_runs if run.id in stored)
+        sample = [run.id for group in groups for run in group[:_RUNS_SAMPLED]]
+        return list(read_runs(self.store, sample, on_damage=lambda error: None).values())
+
     def measured_costs(self) -> SolveCosts:
-        finished = self.store.keys("runs")
-        groups = group_by_cost(run for run in self.all_runs if run.id in finished)
-        paths = (self.store.path("runs", run.id) for group in groups for run in group[:_COST_SAMPLES])
-        return SolveCosts(map(record.read_attributes, paths))
+        """Return what the job's solves have cost so far."""
+        return SolveCosts(self.sample_of_stored_runs())
 
     @cached_property
     def key(self) -> str:
@@ -190,6 +222,6 @@ class Work:
         ]
         self.store.write_once(self.frozen_path, json.dumps(self._frozen | {"runs": groups}).encode())
 
-    def present(self, cores: int) -> AbstractContextManager[bool]:
+    def present(self, cores: int) -> AbstractContextManager[Path]:
         """Tell `status`, for the block, how many cores work on this job."""
-        return self.store.claim(f"{DRIVER_LOCK_PREFIX}{self.key}-{cores}-{uuid.uuid4().hex}")
+        return self.store.announce(f"{DRIVER_PREFIX}{self.key}-{cores}-")

@@ -22,6 +22,7 @@ from notes_hpc.report.page import write_report
 from notes_hpc.results import record
 from notes_hpc.results.status import read_status
 from notes_hpc.results.store import Store
+from notes_hpc.results.text import describe
 
 DTYPES = st.sampled_from([np.float64, np.float32, np.int64, np.uint32, np.bool_])
 ARRAYS = st.dictionaries(
@@ -42,15 +43,15 @@ def bits(arrays):
 @given(FACTS, ARRAYS)
 def test_a_record_gives_back_every_bit(tmp_path, attributes, arrays):
     store = Store(tmp_path)
-    store.save("runs", "ab-1", attributes, arrays)
-    assert bits(store.load("runs", "ab-1")) == bits(arrays)
-    assert repr(record.read_attributes(store.path("runs", "ab-1"))) == repr(attributes)
-    assert list(contents(tmp_path)) == [store.path("runs", "ab-1")]
+    store.save("checkpoints", "ab-1", attributes, arrays)
+    assert bits(store.load("checkpoints", "ab-1")) == bits(arrays)
+    assert repr(record.read_attributes(store.path("checkpoints", "ab-1"))) == repr(attributes)
+    assert list(contents(tmp_path)) == [store.path("checkpoints", "ab-1")]
 
 
 def test_no_changed_byte_gives_other_numbers(tmp_path):
     arrays = {"design": np.arange(1.0, 4)}
-    content, path = record.encode({}, arrays), tmp_path / "record"
+    content, path = record.zipped(record.encode({}, arrays)), tmp_path / "record"
     for place in range(len(content)):
         path.write_bytes(content[:place] + bytes([content[place] ^ 0x11]) + content[place + 1 :])
         with suppress(InputError):
@@ -96,9 +97,9 @@ def test_an_array_that_asks_to_be_unpickled_is_refused(write_job, out, tmp_path,
             archive.writestr(member, json.dumps(metadata))
             archive.writestr(chunk, pickle.dumps(Touches(ran)))
     shutil.rmtree(out / "results.zarr")
-    for attempt in (lambda: results.design(run_id), lambda: run(write_job(), out)):
-        with pytest.raises(InputError, match="is damaged"):
-            attempt()
+    with pytest.raises(InputError, match="is damaged"):
+        results.design(run_id)
+    assert run(write_job(), out).design(run_id).shape == (32,)
     assert not ran.exists()
 
 
@@ -115,20 +116,19 @@ def test_a_stores_copies_of_modules_are_never_run_and_a_resume_puts_them_right(w
     assert not (tmp_path / "ran").exists()
 
 
-def test_other_damage_is_named_or_mended(write_job, out):
+def test_other_damage_is_named_or_mended(write_job, out, caplog):
     run(write_job(), out)
     for path in (out / "results.zarr" / "zarr.json", *out.glob("jobs/*")):
         path.write_text("{")
-    with pytest.raises(InputError, match="json is damaged"):
-        read_status(Store.open(out))
+    assert "json is damaged" in describe(read_status(Store.open(out)))
     run(write_job(), out)
     assert read_status(Store.open(out)).jobs[0].counts == {"done": 1}
     assert list(zarr.open_group(out / "results.zarr", mode="r")) == ["standin_Match_32"]
 
     [path] = (out / "runs").iterdir()
     path.rename(path.with_name("0-60.zarr.zip"))
-    with pytest.raises(InputError, match="not the record of this run"):
-        open_results(out).table()
+    assert open_results(out).table().empty
+    assert "not the record of this run" in caplog.text
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, 524], ids=["Lustre", "NFS", "DVS"])
@@ -136,7 +136,7 @@ def test_a_file_system_without_locks_still_holds_a_store(write_job, out, monkeyp
     def refuse(*_):
         raise OSError(number, "no locks here")
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(fcntl, "fcntl", refuse)
     assert run(write_job(), out).table()["status"].tolist() == ["done"]
 
 

@@ -98,18 +98,33 @@ def test_foreign_folders_and_newer_stores_are_refused_untouched(write_job, out):
         run(write_job(), out)
     with pytest.raises(InputError, match="Not a directory"):
         run(write_job(), out / "thesis.tex")
-    (out / "notes-hpc-store.json").write_text(json.dumps({"format": 2}))
+    (out / "notes-hpc-store.json").write_text(json.dumps({"format": 3}))
     before = contents(out)
     for attempt in (lambda: run(write_job(), out), lambda: open_results(out)):
-        with pytest.raises(InputError, match="format 2, newer"):
+        with pytest.raises(InputError, match="format 3, newer"):
             attempt()
     assert contents(out) == before
     assert len(before) == 2
 
 
-def test_a_damaged_record_is_named(write_job, out):
+def test_xarray_opens_one_run(write_job, out):
     results = run(write_job(), out)
-    [path] = (out / "runs").iterdir()
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(InputError, match=f"{path.name} is damaged"):
-        results.table()
+    [run_id] = results.table()["run"]
+    with zarr.storage.ZipStore(out / "runs" / f"{run_id}.zarr.zip") as store:
+        one = xr.open_zarr(store, consolidated=False).load()
+    assert one["design"].dims == ("x",)
+    assert one["latents"].dims == ("solve", "component")
+    assert (
+        one["best_so_far"].isel(solve=-1) == one["objectives"].min("solve") == one.attrs["row"]["objective"]
+    )
+
+
+def test_the_summary_says_when_many_solves_failed(write_job, out):
+    result = cli("run", write_job(STAND_IN + "[sweep]\n'problem.nan_above' = [0.45, 1.0]"), "--out", out)
+    failed, none = open_results(out).table()["failed_solves"]
+    assert failed > 6 > none == 0
+    header, patchy, sound = result.stdout.splitlines()[:3]
+    assert "failed solves" in header
+    assert f"{failed} of 60" in patchy
+    assert " of " not in sound
+    assert f"in 1 of 2 runs, as many as {failed / 60:.0%}" in result.stderr

@@ -55,6 +55,22 @@ def test_a_killed_driver_loses_one_generation_at_most(sweep, out):
     assert len(lines_of(log)) <= 70 * 60 + kills * POPULATION
 
 
+def test_kills_among_bundles_change_no_result(sweep, out):
+    job, log, expected = sweep(seeds=200, runtime="[runtime]\ncheckpoint_seconds = 0.4\n", sleep_seconds=0)
+    context, moments = multiprocessing.get_context("forkserver"), random.Random(3)
+    context.set_forkserver_preload(["pytest", "notes_hpc.runtime.api", "zarr", "cma"])
+    for _ in range(12):
+        driver = context.Process(target=run, args=(job, out), kwargs={"executor": "serial"})
+        driver.start()
+        await_solves(log, moments.randrange(1, 12 * 60))
+        driver.kill()
+        driver.join()
+        assert set(open_results(out).table()["status"]) <= {"done", "stopped"}
+    run(job, out, executor="serial")
+    assert fingerprint(out) == expected
+    assert list(out.glob("bundles/*"))
+
+
 def test_a_killed_grating_sweep_resumes_to_the_same_bits(real_job, real_results, out):
     command = ["run", real_job, "--out", out, "--set", "runtime.checkpoint_seconds=0"]
     driver = start(*command)

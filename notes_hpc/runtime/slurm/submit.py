@@ -50,7 +50,7 @@ def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator
             raise InputError(
                 f"nothing was queued, since the job for the {batch.stage} cannot be: {error}"
             ) from None
-    work.store.create()
+    work.prepare_store()
     with work.store.in_turn("submit", stop.pause):
         work.freeze()
         expected, batches, queued, summary = _plan(work, site, launch)
