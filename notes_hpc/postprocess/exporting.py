@@ -89,7 +89,12 @@ def export(
         offer = problem.export_options if problem else ExportOptions
         own = _options(offer, options, earlier, wanted)
         with one_thread(), within(f"run {row['run']}"):
-            made = _export(Results(study.store).design(row["run"]), problem, wanted and wanted | present, own)
+            made = _export(
+                Results(study.store).design(row["run"]),
+                problem and problem.with_scalars(row),
+                wanted and wanted | present,
+                own,
+            )
         if made.warning:
             say(f"{condition.label}: {made.warning}")
         if problem and not built_in(condition.kind):  # the subclass's own objective would need its code

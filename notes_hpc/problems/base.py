@@ -15,6 +15,7 @@ from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported, ExportOptions
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
+from notes_hpc.problems.scalars import Ranges
 from notes_hpc.settings import Settings
 
 if TYPE_CHECKING:
@@ -68,6 +69,18 @@ class Problem(Settings, ABC):
     def corners(self) -> int:
         """The solves that one design's objective takes. Each counts against a budget."""
         return 1
+
+    @property
+    def scalars(self) -> Ranges:
+        """The range of each number that a search designs beside the cells, by its table column's name.
+
+        A problem with scalars and gradients gives them through its `space` named "logits".
+        """
+        return {}
+
+    def with_scalars(self, values: Mapping[str, Any]) -> Self:
+        """Give the problem with its scalars fixed at those of `values`, which may be a run's whole row."""
+        return self
 
     @abstractmethod
     def project(self, logits: ArrayLike) -> Floats:

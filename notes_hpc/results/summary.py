@@ -75,7 +75,7 @@ def picture_best(
     for place, row in enumerate(shown.to_dict("records"), start=1):
         problem = problems[row["best run"]]
         axes = figure.add_subplot(rows, columns, place)
-        problem.draw(axes, results.design(row["best run"]))
+        problem.with_scalars(runs[row["best run"]]["row"]).draw(axes, results.design(row["best run"]))
         labels = [
             f"{short_name(key)}={value}".removesuffix(".0")
             for key, value in row.items()

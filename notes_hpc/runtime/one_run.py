@@ -145,7 +145,7 @@ class _Attempt:
         decoder = load_decoder(order.model_path) if order.model_path else None
         self._evaluator = Evaluator(
             lambda vectors, query: self._scorer.score(vectors, query),
-            latent_size=decoder.latent_size if decoder else 0,
+            latent_size=decoder.latent_size + len(self._case.problem.scalars) if decoder else 0,
             decoder=decoder,
             budget=self._case.search.solves,
             maximise=self._case.problem.maximise,

@@ -75,7 +75,7 @@ class SearchSettings(Settings):
 
     def can_do_without_decoder(self, problem: Problem) -> bool:
         """Whether the method has starts of its own, so that a decoder is not worth training for it."""
-        return self.method == "notes-plus" and refiner_for(problem, gradients=self.gradients) is not None
+        return self.method == "notes-plus" and (self.gradients or bool(refiner_for(problem, gradients=False)))
 
     def labels(self, table: str) -> dict[str, Any]:
         used = {f"{table}.{key}" for key in ("method", "solves", *METHODS[self.method].defaults)}
@@ -104,7 +104,7 @@ class Method(NamedTuple):
 def _cma(
     space: str, evaluator: Evaluator, problem: Problem, settings: SearchSettings, random: np.random.Generator
 ) -> str:
-    size = math.prod(problem.shape) if space == "pixels" else evaluator.latent_size
+    size = math.prod(problem.shape) + len(problem.scalars) if space == "pixels" else evaluator.latent_size
     start = settings.start_scale * random.standard_normal(size)
     return minimise(evaluator, space, start, settings.sigma0, settings.population, random)
 
@@ -120,7 +120,7 @@ def _latent_lbfgs(
 
 
 def _pixel_lbfgs(problem: Problem, solves: Solves, options: Options, random: np.random.Generator) -> None:
-    cells = math.prod(problem.shape)
+    cells = math.prod(problem.shape) + len(problem.scalars)
     start = np.zeros(cells) if options.uniform_start else random.standard_normal(cells)
     descend_by_lbfgs(solves, "pixels", start, _PIXEL_TOLERANCE)
 

@@ -67,7 +67,7 @@ class Plus:
         while evaluator.remaining >= least or "start" in evaluator.state:  # a resumed round is finished
             self._round()
         if evaluator.remaining and math.isinf(evaluator.least_loss):
-            size = evaluator.latent_size or math.prod(self._problem.shape)
+            size = evaluator.latent_size or math.prod(self._problem.shape) + len(self._problem.scalars)
             vector = np.random.default_rng(self._seed).standard_normal((1, size))
             evaluator.losses(vector, "latent" if self._decoder else "pixels")
         return "used its budget"
@@ -134,7 +134,9 @@ class Plus:
             solves = min(int(share * evaluator.budget), _MOST_LATENT_SOLVES)
         if 2 * self._settings.population <= solves <= evaluator.remaining / 2:
             latent = self._evolve_latent(latent, random, solves, math.inf).vector
-        return refiner.start(grid_of(self._decoder, self._problem.shape).logits(latent[None])[0])
+        latent, angles = np.split(latent, [self._decoder.latent_size])
+        start = refiner.start(grid_of(self._decoder, self._problem.shape).logits(latent[None])[0])
+        return np.append(start, angles) if len(angles) else start
 
     def _evolve_latent(self, start: Floats, random: np.random.Generator, solves: int, rival: float) -> Found:
         cma_space = CmaSpace("latent", self._settings.sigma0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import Decoder, GridDecoder
+from notes_hpc.problems import scalars
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Metrics, Problem
 from notes_hpc.search.clocks import Stopwatch
 from notes_hpc.search.evaluator import LATENT_SPACES, Candidate, Query, Scores, Vectors
@@ -65,6 +66,10 @@ class LocalScorer:
             solved = (self._with_gradient(problem, one, query.space) for one in vectors)
             values, gradients = zip(*solved, strict=True)
             objectives = np.array(values)
+        elif problem.scalars:
+            objectives = np.concatenate(
+                [self._evaluate(*self._made(problem, one, query.space)) for one in vectors]
+            )
         else:
             objectives = np.concatenate(
                 [self._evaluate(problem, part) for part in self._designs(vectors, query.space)]
@@ -74,8 +79,10 @@ class LocalScorer:
 
     def finish(self, best: Candidate) -> Final:
         clock = Stopwatch(self._ranks)
-        design = next(self._designs(best.vector[None], best.space))[0]
-        metrics = self._problem.assess(design.copy(), best.objective)
+        made, (design,) = self._made(self._problem, best.vector, best.space)
+        metrics = scalars.split(self._problem.scalars, best.vector).values | made.assess(
+            design.copy(), best.objective
+        )
         metrics = metrics | self._greyness(best) | self._gradient_norms(best)
         # A column with a dot is a setting, by which runs are grouped.
         plain = {name.replace(".", "_"): np.asarray(value).item() for name, value in metrics.items()}
@@ -86,11 +93,17 @@ class LocalScorer:
         assert self._grid, "only a method that uses a decoder has latent vectors"
         return self._grid
 
+    def _made(self, problem: Problem, vector: Vectors, space: str) -> tuple[Problem, Floats]:
+        """The problem at a vector's scalars, and a batch of that vector's one design."""
+        cells, values, _ = scalars.split(problem.scalars, vector)
+        return problem.with_scalars(values), next(self._designs(cells[None], space))
+
     def _greyness(self, best: Candidate) -> Metrics:
         """What the threshold hides."""
         if best.space != "latent" or not self._problem.thresholds:
             return {}
-        logits = self._whole(self._own_logits(best.vector[None], best.space), best.space)
+        latent = scalars.split(self._problem.scalars, best.vector).cells
+        logits = self._whole(self._own_logits(latent[None], best.space), best.space)
         return {"grey_cells": int(np.count_nonzero(abs(logits) < _GREY_LOGIT))}
 
     def _gradient_norms(self, best: Candidate) -> Metrics:
@@ -100,6 +113,7 @@ class LocalScorer:
         objective, gradient = self._with_gradient(self._coarse, best.vector, best.space)
         if math.isnan(objective):
             return {}
+        gradient = gradient[: len(self._decoder.latent_spreads)]
         return {
             "latent_gradient_norm": math.hypot(*gradient),
             "raw_latent_gradient_norm": math.hypot(*gradient / self._decoder.latent_spreads),
@@ -148,9 +162,16 @@ class LocalScorer:
         return math.nan, np.zeros(len(vector))
 
     def _through_logits(self, problem: Problem, vector: Vectors, space: str) -> tuple[float, Floats]:
-        logits = self._whole(self._own_logits(vector[None], space), space)
-        (objective,), (by_logits,) = problem.evaluate_logits_with_gradient(logits)
+        cells, angles = np.split(vector, [len(vector) - len(problem.scalars)])
+        logits = self._whole(self._own_logits(cells[None], space), space)
+        if problem.scalars:
+            objective, gradient = problem.space("logits").with_gradient(np.append(logits, angles))
+            by_logits, by_angles = gradient[: logits.size].reshape(problem.shape), gradient[logits.size :]
+        else:
+            (objective,), (by_logits,) = problem.evaluate_logits_with_gradient(logits)
+            by_angles = np.empty(0)
         if space == "pixels":
-            return float(objective), by_logits.ravel()
-        own = self._decoder.latent_gradient(vector, by_logits)
-        return float(objective), np.sum(self._communicator.allgather(own), 0) if self._communicator else own
+            return float(objective), np.append(by_logits, by_angles)
+        own = self._decoder.latent_gradient(cells, by_logits)
+        by_latent = np.sum(self._communicator.allgather(own), 0) if self._communicator else own
+        return float(objective), np.append(by_latent, by_angles)

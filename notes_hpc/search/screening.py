@@ -5,6 +5,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.scalars import random_angles
 from notes_hpc.search.evaluator import Evaluator
 
 _SAMPLED_SHARE = 1 / 3  # of the training latents
@@ -31,8 +32,11 @@ def screen(
     else:
         order = remoteness[sampled]
     chosen = sampled[np.argsort(order + _JITTER * random.random(len(sampled)), kind="stable")[:count]]
-    noise = _LATENT_NOISE * random.standard_normal((len(chosen), evaluator.latent_size))
-    latents, losses = evaluator.losses(record.latents[chosen] + noise, "latent")
+    noise = _LATENT_NOISE * random.standard_normal((len(chosen), record.latents.shape[1]))
+    angles = np.reshape(
+        [random_angles(problem.scalars, random) for _ in chosen], (len(chosen), len(problem.scalars))
+    )
+    latents, losses = evaluator.losses(np.hstack([record.latents[chosen] + noise, angles]), "latent")
     distinct = np.empty((0, evaluator.latent_size))
     for latent in latents[np.argsort(losses, kind="stable")]:
         if (np.square(distinct - latent).mean(axis=1) > _LEAST_DIFFERENCE**2).all():

@@ -40,17 +40,36 @@ def ridges_of(design: Floats) -> Floats:
     return np.stack([starts, starts + lengths], axis=1) / len(design)
 
 
-def widths_of(ridges: Floats) -> Floats:
-    """Of ridges in any order, which may overlap or wrap. A uniform layer has one width, and one of zero."""
-    ridges = ridges[ridges[:, 1] > ridges[:, 0]]
+def moved_ridges(ridges: Floats, bias: float) -> Floats:
+    """Move every edge `bias` periods out of its ridge, and drop the ridges that this closes."""
+    if len(ridges) == 1 and ridges[0, 1] - ridges[0, 0] >= 1:  # a uniform layer has no edge
+        return ridges
+    moved = ridges + np.array([-bias, bias])
+    return np.asarray(moved[moved[:, 1] > moved[:, 0]])
+
+
+def _edges(ridges: Floats) -> Floats:
+    """The ends and starts, in turn, of what ridges in any order come to. A uniform layer has none."""
     if not len(ridges):
-        return np.array([0.0, 1.0])
+        return np.empty(0)
     ridges = ridges - np.floor(ridges[:, :1])
     starts, ends = ridges[np.argsort(ridges[:, 0])].T
     reach = np.maximum.accumulate(np.maximum(ends, ends.max() - 1))
     gaps = np.stack([reach, np.append(starts[1:], starts[0] + 1)], axis=1)
-    edges = gaps[gaps[:, 1] - gaps[:, 0] > _TOUCHING].ravel()
-    return np.diff(edges, prepend=edges[-1] - 1) if len(edges) else np.array([1.0, 0.0])
+    return np.asarray(gaps[gaps[:, 1] - gaps[:, 0] > _TOUCHING].ravel())
+
+
+def widths_of(ridges: Floats) -> Floats:
+    """Give the widths of ridges that may overlap or wrap. A uniform layer has one width, and one of zero."""
+    ridges = ridges[ridges[:, 1] > ridges[:, 0]]
+    if not len(edges := _edges(ridges)):
+        return np.array([1.0, 0.0] if len(ridges) else [0.0, 1.0])
+    return np.diff(edges, prepend=edges[-1] - 1)
+
+
+def first_edge(ridges: Floats) -> float:
+    """Give where the first of `widths_of` starts, in periods, for a layer that is not uniform."""
+    return float(_edges(ridges[ridges[:, 1] > ridges[:, 0]])[-1] - 1)
 
 
 def blurred(values: Floats, spread_periods: float) -> Floats:

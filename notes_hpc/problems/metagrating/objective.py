@@ -1,106 +1,187 @@
-"""A grating's objective: its efficiency at one corner, or the mean or the worst over several."""
+"""A grating's objective: the solves that it needs, and the amplitudes that it reads from them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
-from notes_hpc.problems.metagrating.geometry import ridges_of, widths_of
-from notes_hpc.problems.metagrating.resolution import is_metal, most_orders
+from notes_hpc.problems.metagrating.geometry import moved_ridges
+from notes_hpc.problems.metagrating.resolution import converge_orders
 from notes_hpc.problems.metagrating.stack import Stack
-from notes_hpc.problems.optics.convergence import Converged, converge
+from notes_hpc.problems.optics.convergence import Converged
+from notes_hpc.problems.optics.scoring import Scoring
 
 if TYPE_CHECKING:
+    from notes_hpc.problems.metagrating.modal import Response
     from notes_hpc.problems.metagrating.patterns import Pattern, Pullback
 
-_ENERGY_TOLERANCE = 1e-7
-_TRACE_OF_ABSORPTION = 1e-13j
+_MOST_SLICES = 64
+_BIAS_STEP = 1e-7  # of the period
+
+
+class Taper(NamedTuple):
+    """Sloping walls, as a staircase that gets more steps when the truncation is raised beyond `orders`."""
+
+    slope: float = 0.0  # how far each edge moves into its ridge for each nm towards the cover
+    slices: int = 1
+    orders: int = 1
+
+    def depths(self, orders: int) -> Floats:
+        """Give how far the middle of each slice lies below the layer's, as a share of the thickness."""
+        count = min(_MOST_SLICES, math.ceil(self.slices * max(1, orders / self.orders)))
+        return 0.5 - (np.arange(count) + 0.5) / count
 
 
 class Corner(NamedTuple):
+    """One solve: the device as it might be made, under one light."""
+
     stack: Stack
     bias_nm: float = 0.0  # every edge moves this far out of its ridge
+    thicker_nm: float = 0.0  # than the nominal thickness; the stack's includes it
+    taper: Taper = Taper()
 
     @property
-    def bias(self) -> float:
-        return self.bias_nm / self.stack.period_nm
+    def biases(self) -> tuple[float, ...]:
+        """How far every edge is moved out of its ridge in each slice, as fractions of the period."""
+        stack, taper = self.stack, self.taper
+        if not taper.slope:
+            return (self.bias_nm / stack.period_nm,)
+        biases_nm = self.bias_nm + taper.slope * stack.thickness_nm * taper.depths(stack.orders)
+        return tuple((biases_nm / stack.period_nm).tolist())
 
-    def by_meent(self, design: Floats) -> tuple[float, bool]:
-        """A binary design's efficiency, or NaN if meent fails, and whether its powers add up."""
-        from notes_hpc.problems.metagrating.modal import meent_solver
+    def at_orders(self, orders: int) -> Self:
+        """Give the same solve at another truncation."""
+        return self._replace(stack=self.stack._replace(orders=orders))
 
-        solve: Callable[[Stack, Floats], tuple[float, float]]
-        solve, vector = meent_solver.solve, design
-        if self.bias and design.min() < design.max():
-            moved = ridges_of(design) + np.array([-self.bias, self.bias])
-            solve, vector = meent_solver.solve_widths, widths_of(moved)
-        index, efficiency = self.stack.index, math.nan
-        least_power = 0.0 if index.imag else 1 - _ENERGY_TOLERANCE
-        # At small angles meent can go wrong for a lossless material, but not with a trace of absorption.
-        for tried in (index,) if index.imag else (index, index + _TRACE_OF_ABSORPTION):
-            with suppress(np.linalg.LinAlgError):
-                efficiency, total_power = solve(self.stack._replace(index=tried), vector)
-                if least_power <= total_power <= 1 + _ENERGY_TOLERANCE:
-                    return efficiency, True
-        return efficiency, False
+    def series(self, pattern: "Pattern", vector: Floats) -> tuple[Complexes, tuple["Pullback", ...]]:
+        """Give the (slices, 2 orders + 1) series that the solver takes, and each slice's pullback."""
+        series, pullbacks = zip(
+            *(pattern(vector, self.stack.orders, bias) for bias in self.biases), strict=True
+        )
+        return np.array(series), pullbacks
+
+    def slices(self, ridges: Floats) -> list[Floats]:
+        """Give each slice's ridges, from those at mid-height. All are rows of [start, end] in periods."""
+        return [moved_ridges(ridges, bias) for bias in self.biases]
+
+    @property
+    def polarisations(self) -> slice:
+        """Puts a response's two polarisations in the order of a reading: the incident one first."""
+        return slice(None, None, 1 if self.stack.polarisation == "TM" else -1)
 
 
 class Objective(NamedTuple):
-    """Its corners share a period and a truncation. It is NaN if the solve of any one fails."""
+    """Corners that share a period and a truncation, and the score made of them. One failure makes it NaN."""
 
     corners: tuple[Corner, ...]
-    takes_worst: bool = False
+    scoring: Scoring
     converges: bool = False  # whether the corners' truncation is only the first to be tried
 
     def at_orders(self, orders: int) -> Self:
-        corners = (Corner(stack._replace(orders=orders), bias_nm) for stack, bias_nm in self.corners)
-        return self._replace(corners=tuple(corners), converges=False)
+        """Give the objective at exactly this truncation."""
+        return self._replace(corners=tuple(one.at_orders(orders) for one in self.corners), converges=False)
 
-    def settled(self, efficiencies_of: Callable[[Self], Sequence[float]]) -> Converged:
-        """The corners' efficiencies and their truncation, which is raised as needed if this `converges`."""
-        stacks = [corner.stack for corner in self.corners]
+    def at_thickness(self, thickness_nm: float) -> Self:
+        """Give the objective of a layer with this nominal thickness."""
+        corners = (
+            one._replace(stack=one.stack._replace(thickness_nm=thickness_nm + one.thicker_nm))
+            for one in self.corners
+        )
+        return self._replace(corners=tuple(corners))
+
+    def settled(self, amplitudes_of: Callable[[Self], Complexes]) -> Converged:
+        """Give the readings' amplitudes and their truncation, which is raised as needed if it `converges`."""
         if not self.converges:
-            return Converged(np.array(efficiencies_of(self)), stacks[0].orders)
-        return converge(
-            lambda orders: np.array(efficiencies_of(self.at_orders(orders))),
-            stacks[0].orders,
-            most_orders(stacks),
-            is_erratic=any(is_metal(stack) and stack.polarisation == "TM" for stack in stacks),
+            return Converged(amplitudes_of(self), self.corners[0].stack.orders)
+        stacks = [corner.stack for corner in self.corners]
+        return converge_orders(
+            lambda orders: amplitudes_of(self.at_orders(orders)), self.scoring.scores, stacks
         )
 
-    def combine(self, efficiencies: Sequence[float] | Floats) -> float:
-        return float(np.min(efficiencies) if self.takes_worst else sum(efficiencies) / len(efficiencies))
+    def amplitudes(self, pattern: "Pattern", vector: Floats) -> Complexes:
+        """Solve every corner at its own truncation, and give the (readings, 2) amplitudes."""
+        return self._read([response for response, _ in self._respond(pattern, vector, with_gradient=False)])
 
-    def efficiencies(self, pattern: "Pattern", vector: Floats) -> list[float]:
-        from notes_hpc.problems.metagrating import modal
+    def by_meent(self, ridges: Floats) -> tuple[Complexes, bool]:
+        """Give the amplitudes' magnitudes as meent finds them, and whether all its powers add up."""
+        from notes_hpc.problems.metagrating.modal import meent_solver
 
-        return [modal.efficiency(stack, series) for stack, series, _ in self._solves(pattern, vector)]
+        solved = [meent_solver.efficiencies(corner.stack, corner.slices(ridges)) for corner in self.corners]
+        orders = self.corners[0].stack.orders
+        powers = [solved[solve][0][side, orders + order] for solve, side, order, _ in self.scoring.readings]
+        return np.outer(np.sqrt(np.abs(powers)), [1 + 0j, 0]), all(adds_up for _, adds_up in solved)
 
     def value(self, pattern: "Pattern", vector: Floats) -> float:
-        return self.combine(self.settled(lambda one: one.efficiencies(pattern, vector)).efficiencies)
+        """Give the objective of the design that `pattern` makes of `vector`."""
+        return self.scoring.value(self.settled(lambda one: one.amplitudes(pattern, vector)).amplitudes)
 
-    def with_gradient(self, pattern: "Pattern", vector: Floats) -> tuple[float, Floats]:
-        """The worst case has the gradient of the corner that is worst."""
+    def with_gradient(
+        self, pattern: "Pattern", vector: Floats, softness: float = 0.0, *, by_thickness: bool = False
+    ) -> tuple[float, Floats]:
+        """Give the objective and its gradient by the vector, and if asked by the thickness in nm.
+
+        The worst case has the gradient of the score that is worst, unless it has a `softness`.
+        """
+        gradient = np.zeros(len(vector) + by_thickness)
+        if self.converges:
+            settled, orders = self.settled(lambda one: one.amplitudes(pattern, vector))
+            if np.isnan(settled).any():
+                return math.nan, gradient + math.nan
+            return self.at_orders(orders).with_gradient(pattern, vector, softness, by_thickness=by_thickness)
+        solved = self._respond(pattern, vector, with_gradient=True)
+        value, by_readings = self.scoring.with_gradient(self._read([one for one, _ in solved]), softness)
+        if math.isnan(value):
+            return value, gradient + math.nan
+        by_amplitudes = [np.zeros_like(response.amplitudes) for response, _ in solved]
+        for (solve, side, order, _), by_reading in zip(self.scoring.readings, by_readings, strict=True):
+            corner = self.corners[solve]
+            by_amplitudes[solve][side, corner.polarisations, corner.stack.orders + order] += by_reading
+        for corner, (response, pullbacks), weights in zip(self.corners, solved, by_amplitudes, strict=True):
+            if len(solved) == 1 or weights.any():
+                by_series, by_thickness_nm = response.gradient(weights)
+                for pullback, by_slice in zip(pullbacks, by_series, strict=True):
+                    gradient[: len(vector)] += pullback(by_slice)
+                if by_thickness:
+                    gradient[-1] += by_thickness_nm + _through_taper(corner, pattern, vector, by_series)
+        return value, gradient
+
+    def _respond(
+        self, pattern: "Pattern", vector: Floats, *, with_gradient: bool
+    ) -> list[tuple["Response", tuple["Pullback", ...]]]:
         from notes_hpc.problems.metagrating import modal
 
-        if self.converges:
-            settled, orders = self.settled(lambda one: one.efficiencies(pattern, vector))
-            if np.isnan(settled).any():
-                return math.nan, np.full_like(vector, math.nan)
-            return self.at_orders(orders).with_gradient(pattern, vector)
-        solves = list(self._solves(pattern, vector))
-        solved = [modal.efficiency_and_gradient(stack, series) for stack, series, _ in solves]
-        efficiencies = [efficiency for efficiency, _ in solved]
-        counted = [int(np.argmin(efficiencies))] if self.takes_worst else range(len(solves))
-        first, *others = (solves[corner][2](solved[corner][1]) for corner in counted)
-        return self.combine(efficiencies), sum(others, first) / len(counted)
+        wanted: list[dict[tuple[int, int], None]] = [{} for _ in self.corners]
+        for solve, side, order, _ in self.scoring.readings:
+            wanted[solve][side, order] = None
+        by_biases, solved = {}, []
+        for corner, its_orders in zip(self.corners, wanted, strict=True):
+            if (biases := corner.biases) not in by_biases:
+                by_biases[biases] = corner.series(pattern, vector)
+            series, pullbacks = by_biases[biases]
+            solved.append((modal.respond(corner.stack, series, tuple(its_orders), with_gradient), pullbacks))
+        return solved
 
-    def _solves(self, pattern: "Pattern", vector: Floats) -> Iterator[tuple[Stack, Complexes, "Pullback"]]:
-        by_bias = {}
-        for corner in self.corners:
-            if corner.bias_nm not in by_bias:
-                by_bias[corner.bias_nm] = pattern(vector, corner.stack.orders, corner.bias)
-            yield corner.stack, *by_bias[corner.bias_nm]
+    def _read(self, responses: list["Response"]) -> Complexes:
+        orders = self.corners[0].stack.orders
+        return np.array(
+            [
+                responses[solve].amplitudes[side, self.corners[solve].polarisations, orders + order]
+                for solve, side, order, _ in self.scoring.readings
+            ]
+        )
+
+
+def _through_taper(corner: Corner, pattern: "Pattern", vector: Floats, by_series: Complexes) -> float:
+    """What a thicker layer adds by moving sloping walls further. A series is cheap, so take differences."""
+    stack, taper = corner.stack, corner.taper
+    if not taper.slope:
+        return 0.0
+    total = 0.0
+    for bias, depth, by_slice in zip(corner.biases, taper.depths(stack.orders), by_series, strict=True):
+        wider, narrower = (
+            pattern(vector, stack.orders, bias + step)[0] for step in (_BIAS_STEP, -_BIAS_STEP)
+        )
+        total += depth * np.vdot(by_slice, wider - narrower).real / (2 * _BIAS_STEP)
+    return float(total * taper.slope / stack.period_nm)

@@ -17,6 +17,7 @@ type Pattern = Callable[[Floats, int, float], tuple[Complexes, Pullback]]  # of 
 
 
 def of_widths(widths: Floats, orders: int, bias: float) -> tuple[Complexes, Pullback]:
+    """Give the series of ridges and gaps with these widths, from a ridge that starts at x = 0."""
     rates = -2j * np.pi * np.arange(2 * orders + 1)
     ends, fill = widths.cumsum(), widths[::2].sum()
     if bias:
@@ -39,6 +40,17 @@ def of_widths(widths: Floats, orders: int, bias: float) -> tuple[Complexes, Pull
         return by_end[::-1].cumsum()[::-1]
 
     return series, by_widths
+
+
+def shifted(pattern: Pattern, start: float) -> Pattern:
+    """Give the pattern moved along x by `start` periods, which changes only its orders' phases."""
+
+    def moved(vector: Floats, orders: int, bias: float) -> tuple[Complexes, Pullback]:
+        series, pullback = pattern(vector, orders, bias)
+        phases = np.exp(-2j * np.pi * start * np.arange(len(series)))
+        return series * phases, lambda by_series: pullback(by_series * phases.conj())
+
+    return moved
 
 
 def of_cells(fills: Floats, orders: int, bias: float) -> tuple[Complexes, Pullback]:

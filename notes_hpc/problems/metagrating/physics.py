@@ -1,21 +1,41 @@
 """A grating's designs, their scores and their pictures, apart from how it is searched or exported."""
 
-from functools import cache
-from typing import TYPE_CHECKING, ClassVar, Self
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from notes_hpc.arrays import Floats
+from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Problem
-from notes_hpc.problems.metagrating.geometry import ridges_of, widths_of
+from notes_hpc.problems.metagrating.drawing import draw_section
+from notes_hpc.problems.metagrating.geometry import first_edge, ridges_of, widths_of
+from notes_hpc.problems.metagrating.objective import Corner, Objective
+from notes_hpc.problems.metagrating.period import propagates
+from notes_hpc.problems.metagrating.resolution import check_reach, converge_orders, is_metal, most_orders
 from notes_hpc.problems.metagrating.specification import GratingSpecification
+from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS, Converged
+from notes_hpc.problems.optics.diffraction import order_table
+from notes_hpc.problems.optics.light import REFLECTED, TRANSMITTED
+from notes_hpc.problems.optics.scoring import Reading, Scoring, efficiencies
+from notes_hpc.problems.optics.tables import Light, ThicknessNm
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
+    from notes_hpc.problems.metagrating.patterns import Pattern
+
 _RULE_TOLERANCE_NM = 1e-6
+_PREPARED: set[tuple[object, ...]] = set()  # the kinds of solve whose kernels this process has loaded
+
+
+class _Departures(Light):
+    """The ways in which an analysis departs from a problem's own light and device."""
+
+    thickness_nm: ThicknessNm | None = None
+    edge_bias_nm: float = 0.0
 
 
 class GratingPhysics(GratingSpecification):
@@ -38,9 +58,15 @@ class GratingPhysics(GratingSpecification):
 
         return within_limits(batch, *self.min_cells)
 
-    def evaluate(self, designs: ArrayLike) -> Floats:
-        """Each design as given. A grey cell stands for that share of ridges far finer than the cell."""
-        batch, objective = self.as_batch(designs, "designs", fractions=True), self.objective
+    def evaluate(self, designs: ArrayLike, *, thickness_nm: float | None = None) -> Floats:
+        """Score each design as given. A grey cell stands for that share of ridges far finer than the cell.
+
+        A problem that designs its thickness must be told one.
+        """
+        batch, objective = (
+            self.as_batch(designs, "designs", fractions=True),
+            self._made(thickness_nm).objective,
+        )
         if self.solver != "meent":
             from notes_hpc.problems.metagrating.patterns import of_cells
 
@@ -49,46 +75,134 @@ class GratingPhysics(GratingSpecification):
         if grey.size:
             raise InputError(f"solver = 'meent' takes only cells of 0 or 1, not {grey[0]}")
 
-        def by_meent(design: Floats) -> float:
-            settled = objective.settled(lambda one: [corner.by_meent(design)[0] for corner in one.corners])
-            return objective.combine(settled.efficiencies)
+        def by_meent(ridges: Floats) -> float:
+            return objective.scoring.value(objective.settled(lambda one: one.by_meent(ridges)[0]).amplitudes)
 
-        return np.array([by_meent(design) for design in batch])
+        return np.array([by_meent(ridges_of(design)) for design in batch])
 
-    def evaluate_with_gradient(self, designs: ArrayLike) -> tuple[Floats, Floats]:
-        """Objectives, and their derivatives by each cell's fill."""
+    def evaluate_with_gradient(
+        self, designs: ArrayLike, *, thickness_nm: float | None = None
+    ) -> tuple[Floats, Floats]:
+        """Give each design's objective, and its derivatives by each cell's fill."""
         from notes_hpc.problems.metagrating.patterns import of_cells
 
         if cause := self.why_no_gradient():
             raise InputError(cause)
-        batch, objective = self.as_batch(designs, "designs", fractions=True), self.objective
+        batch, objective = (
+            self.as_batch(designs, "designs", fractions=True),
+            self._made(thickness_nm).objective,
+        )
         efficiencies, by_design = np.empty(len(batch)), np.empty_like(batch)
         for row, design in enumerate(batch):
             efficiencies[row], by_design[row] = objective.with_gradient(of_cells, design)
         return efficiencies, by_design
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
-        """For the grey fills sigmoid(logits), since the threshold has no gradient."""
-        fills = 0.5 + 0.5 * np.tanh(self.as_batch(logits, "logits") / 2)
+        """Score the grey fills sigmoid(logits), with their gradients, since the threshold has none."""
+        fills = fills_of(self.as_batch(logits, "logits"))
         efficiencies, by_fills = self.evaluate_with_gradient(fills)
         return efficiencies, by_fills * fills * (1 - fills)
+
+    def _made(self, thickness_nm: float | None) -> Self:
+        """This grating at a definite thickness."""
+        if thickness_nm is not None:
+            return self.with_thickness(_Departures(thickness_nm=thickness_nm).thickness_nm or math.nan)
+        if self.scalars:
+            raise InputError(
+                "this grating's thickness is designed, so give thickness_nm: a run's is in its table"
+            )
+        return self
+
+    def diffraction(self, design: ArrayLike, **departures: Any) -> "pd.DataFrame":
+        """Give a row for each propagating order of a design, with its efficiency, direction and phase.
+
+        The period is held. `wavelength_nm`, `incidence_deg`, `azimuth_deg`, `polarisation`, `thickness_nm`
+        and `edge_bias_nm` depart from the problem's own.
+        """
+        from notes_hpc.problems.metagrating.patterns import of_cells
+
+        return self._orders_of(self._device_at(departures), of_cells, self._cells_of(design))
+
+    def diffraction_of_ridges(self, ridges_nm: ArrayLike, **departures: Any) -> "pd.DataFrame":
+        """Give the table of `diffraction` for ridges with exact edges."""
+        return self._orders_of(self._device_at(departures), *self._pattern_of(ridges_nm))
+
+    def fields(
+        self, design: ArrayLike, x_nm: ArrayLike, z_nm: ArrayLike, **departures: Any
+    ) -> dict[str, Complexes]:
+        """Give Ex, Ey, Ez, Hx, Hy and Hz, each of shape (z, x), for the same departures as `diffraction`.
+
+        z is 0 at the foot of the ridges, and grows towards the cover.
+        """
+        from notes_hpc.problems.metagrating.modal import near_field
+        from notes_hpc.problems.metagrating.patterns import of_cells
+
+        device, cells = self._device_at(departures), self._cells_of(design)
+        if self.orders == "auto":
+            device = device.at_orders(self._respond(device, of_cells, cells).truncation)
+        x_nm, z_nm = (np.array(values, np.float64, ndmin=1) for values in (x_nm, z_nm))
+        if x_nm.ndim > 1 or z_nm.ndim > 1 or not (np.isfinite(x_nm).all() and np.isfinite(z_nm).all()):
+            raise InputError("x_nm and z_nm must each be a list of finite numbers")
+        fields = near_field.fields(device.stack, device.series(of_cells, cells)[0], x_nm, z_nm)
+        return dict(zip(("Ex", "Ey", "Ez", "Hx", "Hy", "Hz"), fields, strict=True))
+
+    def _device_at(self, departures: dict[str, Any]) -> Corner:
+        given = _Departures(**departures)
+        device = self._made(given.thickness_nm).device_under(given)._replace(bias_nm=given.edge_bias_nm)
+        if max(map(abs, device.biases)) >= 1 / 4:
+            raise InputError(
+                f"an edge_bias_nm of {given.edge_bias_nm:g} is not under a quarter of the period"
+            )
+        return device
+
+    def _respond(self, device: Corner, pattern: "Pattern", vector: Floats) -> Converged:
+        """The (side, polarisation, order) amplitudes of the device's orders, converged under "auto"."""
+        from notes_hpc.problems.metagrating import modal
+
+        kept = device.stack.orders
+
+        def solve(orders: int) -> Complexes:
+            finer = device.at_orders(orders)
+            amplitudes = modal.respond(finer.stack, finer.series(pattern, vector)[0]).amplitudes
+            return amplitudes[..., orders - kept : orders + kept + 1]
+
+        if self.orders != "auto":
+            return Converged(solve(kept), kept)
+        check_reach(kept, most_orders([device.stack]))
+        return converge_orders(
+            solve, lambda amplitudes: efficiencies(amplitudes.swapaxes(1, 2)), [device.stack]
+        )
+
+    def _orders_of(self, device: Corner, pattern: "Pattern", vector: Floats) -> "pd.DataFrame":
+        stack, amplitudes = device.stack, self._respond(device, pattern, vector).amplitudes
+        orders = np.outer(np.arange(-stack.orders, stack.orders + 1), [1, 0])
+        indices = stack.substrate_index, stack.cover_index
+        return order_table(amplitudes, orders, stack.wavevectors(), indices, stack.polarisation)
+
+    def _cells_of(self, design: ArrayLike) -> Floats:
+        cells: Floats = self.as_batch(np.asarray(design)[None], "design", fractions=True)[0]
+        return cells
 
     def why_no_gradient(self) -> str:
         return "solver = 'meent' gives no gradient: use 'auto' or 'modal'" if self.solver == "meent" else ""
 
     def ridges_nm(self, design: ArrayLike) -> Floats:
         """Each ridge's [start, end]. One that crosses the period's end is one row, which ends beyond it."""
-        cells = self.as_batch(np.asarray(design)[None], "design", fractions=True)[0]
-        return ridges_of(cells) * self.stack.period_nm
+        return ridges_of(self._cells_of(design)) * self.stack.period_nm
 
-    def evaluate_ridges(self, ridges_nm: ArrayLike) -> float:
-        """The objective of ridges with exact edges, which may come in any order, overlap or wrap."""
-        from notes_hpc.problems.metagrating.patterns import of_cells, of_widths
+    def evaluate_ridges(self, ridges_nm: ArrayLike, *, thickness_nm: float | None = None) -> float:
+        """Score ridges with exact edges, which may come in any order, overlap or wrap."""
+        return self._made(thickness_nm).objective.value(*self._pattern_of(ridges_nm))
+
+    def _pattern_of(self, ridges_nm: ArrayLike) -> tuple["Pattern", Floats]:
+        from notes_hpc.problems.metagrating.patterns import of_cells, of_widths, shifted
 
         widths = self._widths(ridges_nm)
-        # A uniform layer has no edge for a bias to move.
-        pattern, vector = (of_widths, widths) if widths.all() else (of_cells, widths[:1].repeat(2))
-        return self.objective.value(pattern, vector)
+        if not widths.all():  # a uniform layer has no edge for a bias to move
+            return of_cells, widths[:1].repeat(2)
+        return shifted(
+            of_widths, first_edge(np.asarray(ridges_nm, np.float64) / self.stack.period_nm)
+        ), widths
 
     def narrowest_nm(self, ridges_nm: ArrayLike) -> tuple[float, float]:
         """The narrowest ridge and gap, around the period. In a uniform layer both are the period."""
@@ -119,27 +233,36 @@ class GratingPhysics(GratingSpecification):
         return widths_of(ridges / self.stack.period_nm)
 
     def prepare(self) -> None:
-        for absorbs in {bool(corner.stack.index.imag) for corner in self.objective.corners}:
-            _load_solver(
-                self.solver,
-                absorbs=absorbs,
-                biased=bool(self.edge_bias_nm),
-                limited=bool(self.min_ridge_nm or self.min_gap_nm),
-            )
+        kinds = {_kind_of(corner): corner for corner in self.objective.corners}
+        limited = bool(self.min_ridge_nm or self.min_gap_nm)
+        if (key := (self.solver, limited, *kinds)) in _PREPARED:
+            return
+        from notes_hpc.problems.metagrating.patterns import of_cells
+
+        design = self.project([np.arange(self.cells) < self.cells / 3])[0]
+        for corner in kinds.values():
+            small = Objective((corner.at_orders(2),), Scoring((Reading(0, REFLECTED, 0, 1.0),)))
+            if self.solver == "meent":
+                small.by_meent(ridges_of(design))
+            else:
+                small.with_gradient(of_cells, design)
+        _PREPARED.add(key)
 
     def cost(self) -> Cost:
-        """Of one corner, since each counts as a solve."""
+        """Forecast one corner's solve, since each counts as one."""
 
-        def slowdown(index: complex) -> float:
-            by_eigenmodes = self.solver == "meent" or index.imag >= index.real
-            return 30 if by_eigenmodes else 2.5 if index.imag else 1
+        def slowdown(corner: Corner) -> float:
+            stack = corner.stack
+            by_material = 30 if self.solver == "meent" or is_metal(stack) else 2.5 if stack.index.imag else 1
+            by_light = 8 if stack.azimuth_deg % 180 else 2.5 if stack.incidence_deg else 1
+            return by_material * by_light * corner.taper.slices
 
-        size = 2 * self.stack.orders + 1
-        mean = sum(slowdown(corner.stack.index) for corner in self.objective.corners) / self.corners
-        memory_bytes = (
-            500 * size**2 * (5 if self.orders == "auto" else 1)
-        )  # it confirms at over twice the size
-        return Cost(seconds=mean * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=memory_bytes)
+        size, corners = 2 * self.stack.orders + 1, self.objective.corners
+        mean = sum(map(slowdown, corners)) / len(corners)
+        finest = size * GROWTH ** (LEAST_TRUNCATIONS - 1) if self.orders == "auto" else size
+        return Cost(
+            seconds=mean * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=int(500 * finest**2)
+        )
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
         return self.model_copy(update={"cells": shape[0]})
@@ -158,42 +281,40 @@ class GratingPhysics(GratingSpecification):
         period_nm = made.stack.period_nm
         if period_nm == self.stack.period_nm:
             return self
-        if self.corners == 1 and period_nm <= self._grazing_period_nm(self.wavelength_nm):
+        if self.corners == 1 and not (
+            self.targets or propagates(self.stack._replace(period_nm=period_nm), TRANSMITTED, self.order)
+        ):
             return None
         return self.model_copy(update={"angle_deg": None, "period_nm": period_nm})
 
     def draw(self, axes: "Axes", design: Floats) -> None:
-        """One period in cross-section, to scale, on its substrate."""
-        from matplotlib.patches import StepPatch
-
-        period_nm, substrate_nm = self.stack.period_nm, self.thickness_nm / 4
-        axes.axhspan(-substrate_nm, 0, color="#cfe3ef", linewidth=0)
-        edges_nm = np.linspace(0, period_nm, self.cells + 1)
-        # Not `stairs`, which would walk every cell to find limits that are known.
-        axes.add_artist(StepPatch(self.thickness_nm * design, edges_nm, color="#2b2f38", linewidth=0))
-        axes.set(
-            xlim=(0, period_nm), ylim=(-substrate_nm, 1.1 * self.thickness_nm), xticks=[], yticks=[], aspect=1
-        )
+        draw_section(axes, self.device, design)
 
     def draw_field(self, axes: "Axes", design: Floats) -> bool:
         from notes_hpc.problems.metagrating.modal import near_field
+        from notes_hpc.problems.metagrating.patterns import of_cells
 
-        return near_field.draw(axes, self.stack, design)
+        device = self.nominal_objective.corners[0]  # under the first target's light
+        series = device.series(of_cells, design)[0]
+        return near_field.draw(axes, device.stack, series, device.slices(ridges_of(design)))
 
 
-@cache
-def _load_solver(solver: str, *, absorbs: bool, biased: bool, limited: bool) -> None:
-    small = GratingPhysics(
-        wavelength_nm=1000,
-        angle_deg=60,
-        material=(3.5, 0.1 * absorbs),
-        min_gap_nm=float(limited),
-        edge_bias_nm=(float(biased),),
-        cells=3,
-        orders=2,
-        solver=solver,
+def fills_of(logits: Floats) -> Floats:
+    """Give the grey fills that stand in for a thresholded design where a gradient is needed."""
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def _kind_of(corner: Corner) -> tuple[bool, ...]:
+    """What decides which kernels a solve needs."""
+    stack = corner.stack
+    features = (
+        stack.index.imag,
+        stack.index_between_ridges.imag,
+        stack.is_lossless,
+        stack.incidence_deg,
+        stack.azimuth_deg % 180,
+        stack.layers_before or stack.layers_after,
+        corner.bias_nm,
+        corner.taper.slope,
     )
-    designs = small.project([[1, 0, 0]])
-    small.evaluate(designs)
-    if not small.why_no_gradient():
-        small.evaluate_with_gradient(designs)
+    return tuple(map(bool, features))

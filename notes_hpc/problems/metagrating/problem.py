@@ -36,7 +36,7 @@ class Metagrating(GratingPhysics):
         return {
             "ridges": partial(topopt.descend_widths, self),
             "adjoint": partial(topopt.descend_cells, self),
-            "glonet": partial(glonet.train, self.cells),
+            "glonet": partial(glonet.train, self.cells, self.scalars),
         }
 
     def refiner(self) -> Refiner:
@@ -45,9 +45,9 @@ class Metagrating(GratingPhysics):
         return GratingRefiner(self)
 
     def space(self, name: str) -> Space:
-        from notes_hpc.problems.metagrating.search.spaces import spaces
+        from notes_hpc.problems.metagrating.search.spaces import space_of
 
-        return spaces(self)[name]
+        return space_of(self, name)
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         from notes_hpc.problems.metagrating import assessment
@@ -58,8 +58,11 @@ class Metagrating(GratingPhysics):
         return assessment.columns(self, design, objective)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
+        from notes_hpc.problems.metagrating.data.starts_recipe import StartsRecipe
         from notes_hpc.problems.metagrating.data.walk_recipe import shared_recipe
 
+        if not self.is_plain_deflector:
+            return StartsRecipe.of(self, **table)
         return shared_recipe(json.dumps(coverage.data_around(self, table), default=str))
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:

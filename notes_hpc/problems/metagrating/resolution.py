@@ -1,17 +1,19 @@
 """The cells and the Fourier orders that suit a grating, when its job does not state them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
+from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.metagrating.stack import Stack
-from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS
+from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS, Converged, converge
 
 MAX_ORDERS = 3000
 USUAL_CELLS = 256
 _MAX_METAL_ORDERS = 900  # a metal needs the far slower solve by eigenmodes
 _SHORT_PERIOD_WAVELENGTHS = 2.1
 _ORDERS_FOR_EDGES, _ORDERS_PER_PROPAGATING = 22, 3
+_LEAST_SLICES, _SLICES_PER_WAVELENGTH = 4, 4
 _USUAL_OPTICAL_THICKNESS = 1.5  # in wavelengths: errors in the modes' phases add up through a thicker layer
 
 
@@ -26,8 +28,8 @@ def default_cells(stack: Stack) -> int:
 
 
 def is_metal(stack: Stack) -> bool:
-    """Whether the ridges' permittivity is negative."""
-    return stack.index.imag >= stack.index.real
+    """Whether the ridges or the gaps have a negative permittivity."""
+    return any(index.imag >= index.real for index in (stack.index, stack.index_between_ridges))
 
 
 def most_orders(stacks: Iterable[Stack]) -> int:
@@ -37,12 +39,36 @@ def most_orders(stacks: Iterable[Stack]) -> int:
 
 def search_orders(stack: Stack) -> int:
     """The truncation at which a search explores, and from which a converged efficiency is sought."""
-    index = max(abs(stack.index), stack.substrate_index, stack.cover_index)
+    # A metal beside the layer only reflects, but one within it has a skin that the orders must resolve.
+    around = (
+        stack.substrate_index,
+        stack.cover_index,
+        *(one.index for one in stack.layers_before + stack.layers_after),
+    )
+    index = max(abs(stack.index), abs(stack.index_between_ridges), *(one.real for one in around))
     propagating = index * stack.period_nm / stack.wavelength_nm
     optical_thickness = stack.index.real * stack.thickness_nm / stack.wavelength_nm
     for_thickness = min(2, max(1, optical_thickness / _USUAL_OPTICAL_THICKNESS) ** (1 / 3))
     orders = for_thickness * (_ORDERS_FOR_EDGES + _ORDERS_PER_PROPAGATING * propagating)
     return 4 * math.ceil(orders / 4) - 1  # then 2 orders + 1 all but fills the solver's tiles of 8
+
+
+def taper_slices(stack: Stack) -> int:
+    """The steps of the staircase that stands for a sloping wall, at the search's truncation."""
+    index: float = max(stack.index.real, stack.index_between_ridges.real)
+    return max(
+        _LEAST_SLICES, math.ceil(_SLICES_PER_WAVELENGTH * index * stack.thickness_nm / stack.wavelength_nm)
+    )
+
+
+def converge_orders(
+    solve: Callable[[int], Complexes], scores_of: Callable[[Complexes], Floats], stacks: Sequence[Stack]
+) -> Converged:
+    """Raise the orders from those of the stacks until the scores of what `solve` gives have converged."""
+    is_erratic = any(
+        is_metal(stack) and (stack.polarisation == "TM" or stack.azimuth_deg % 180) for stack in stacks
+    )
+    return converge(solve, scores_of, stacks[0].orders, most_orders(stacks), is_erratic=is_erratic)
 
 
 def check_reach(first: int, limit: int) -> None:

@@ -1,12 +1,10 @@
-"""A metagrating's settings, their checks, and the stacks, corners and limits that they come to."""
+"""A metagrating's settings, their checks, and the solves and limits that they come to."""
 
 import math
-from collections.abc import Mapping
-from itertools import product
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     PlainSerializer,
     PrivateAttr,
@@ -16,28 +14,17 @@ from pydantic import (
     model_validator,
 )
 
+from notes_hpc.arrays import Complexes
 from notes_hpc.errors import InputError
-from notes_hpc.problems.base import Problem
-from notes_hpc.problems.metagrating import resolution
-from notes_hpc.problems.metagrating.objective import Corner, Objective
-from notes_hpc.problems.metagrating.stack import Polarisation, Stack
-from notes_hpc.problems.optics.materials import Material, refractive_index
+from notes_hpc.problems.metagrating import period, resolution
+from notes_hpc.problems.metagrating.objective import Corner, Objective, Taper
+from notes_hpc.problems.metagrating.stack import Stack
+from notes_hpc.problems.optics.problem import CORNER_LISTS, OWN_LIGHT, USUAL_DEVICE, OpticalProblem, Variation
+from notes_hpc.problems.optics.scoring import Reading, Scoring
+from notes_hpc.problems.optics.tables import SIDES, Light, Target
 
-MAX_CORNERS, MAX_CELLS = 256, 65_536
-WAVELENGTH_RANGE_NM = (100, 100_000)
-USUAL_STACK: Mapping[str, Any] = {
-    "thickness_nm": 325.0,
-    "substrate": 1.45,
-    "cover": 1.0,
-    "order": 1,
-    "polarisation": "TM",
-}
-_CORNER_LISTS = ("edge_bias_nm", "thickness_offset_nm", "wavelength_offset_nm", "polarisations")
-
-type Several[Value] = Annotated[tuple[Value, ...], Field(min_length=1, max_length=MAX_CORNERS)] | None
-type AnyCasePolarisation = Annotated[
-    Polarisation, BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-]
+MAX_CELLS, MAX_SOLVES = 65_536, 1024
+USUAL_STACK: Mapping[str, Any] = {**USUAL_DEVICE, "order": 1}
 
 
 def _auto_or_number(orders: object, check_number: ValidatorFunctionWrapHandler) -> object:
@@ -56,201 +43,217 @@ else:
     ]
 
 
-class GratingSpecification(Problem):
+class _Resolved(NamedTuple):
+    """What the settings come to. It travels with the problem."""
+
+    device: Corner  # the nominal one, under the problem's own light
+    nominal: Objective  # over the targets
+    listed: Objective | None  # over the targets at every listed corner
+    search_orders: int
+
+    def changed(self, change: Any) -> Self:
+        """Apply a function from one objective to another to all of them."""
+        [device] = change(self.nominal._replace(corners=(self.device,))).corners
+        return type(self)(
+            device, change(self.nominal), self.listed and change(self.listed), self.search_orders
+        )
+
+
+class GratingSpecification(OpticalProblem):
+    """The settings of a grating: those of any optical problem, and its period, walls and resolution."""
+
     neutral_values: ClassVar[Mapping[str, object]] = {
-        **USUAL_STACK,
-        **dict.fromkeys(("min_ridge_nm", "min_gap_nm"), 0),
-        **dict.fromkeys(("period_nm", "optimise_for", "offset_materials", *_CORNER_LISTS)),
+        **OpticalProblem.neutral_values,
+        "order": USUAL_STACK["order"],
+        "period_nm": None,
+        "sidewall_deg": 0,
     }
 
-    wavelength_nm: float = Field(ge=WAVELENGTH_RANGE_NM[0], le=WAVELENGTH_RANGE_NM[1])
     angle_deg: StrictFloat | None = Field(default=None, ge=1, lt=90)
-    period_nm: StrictFloat | None = Field(default=None, gt=0)
-    material: Material
-    thickness_nm: float = Field(default=USUAL_STACK["thickness_nm"], ge=1, le=1_000_000)
-    substrate: float = Field(default=USUAL_STACK["substrate"], ge=0.1, le=10)
-    cover: float = Field(default=USUAL_STACK["cover"], ge=0.1, le=10)
+    period_nm: StrictFloat | None = Field(default=None, ge=1)
     order: int = Field(default=USUAL_STACK["order"], ge=-20, le=20)
-    polarisation: AnyCasePolarisation = USUAL_STACK["polarisation"]
+    sidewall_deg: StrictFloat = 0.0  # from the vertical; positive narrows the ridges towards the cover
 
-    min_ridge_nm: float = Field(default=0, ge=0)
-    min_gap_nm: float = Field(default=0, ge=0)
-
-    edge_bias_nm: Several[StrictFloat] = None
-    thickness_offset_nm: Several[StrictFloat] = None
-    wavelength_offset_nm: Several[StrictFloat] = None
-    offset_materials: Several[Material] = None  # one for each wavelength offset, in place of `material`
-    polarisations: Several[AnyCasePolarisation] = None
-    optimise_for: Literal["worst", "mean", "nominal"] | None = None  # the worst, if there are corners
-
-    cells: int = Field(
-        default=resolution.USUAL_CELLS, ge=2, le=MAX_CELLS
-    )  # the default grows with the period
+    cells: int = Field(default=resolution.USUAL_CELLS, ge=2, le=MAX_CELLS)  # more for a long period
     orders: Orders = "auto"
     solver: Literal["auto", "modal", "meent"] = "auto"
 
-    # These travel with the problem, so workers never read a table.
-    _stack: Stack = PrivateAttr()
-    _offset_indices: tuple[complex, ...] = PrivateAttr()
-    _listed_corners: tuple[Corner, ...] = PrivateAttr()
-    _search_orders: int = PrivateAttr()
+    _resolved: _Resolved = PrivateAttr()
+
+    def merit(self, amplitudes: Complexes) -> float:
+        """Define this in a subclass to maximise your own function of the targets' complex amplitudes.
+
+        `amplitudes` has the shape (targets, 2): each target's part in the incident polarisation, and its
+        crossed part. The squares of their magnitudes add up to the target's efficiency.
+        """
+        raise NotImplementedError
+
+    @property
+    def has_own_merit(self) -> bool:
+        """Whether a subclass defines `merit`."""
+        return type(self).merit is not GratingSpecification.merit
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
-        self._stack = Stack(
-            wavelength_nm=self.wavelength_nm,
-            period_nm=self._checked_period_nm(),
-            thickness_nm=self.thickness_nm,
-            index=refractive_index(self.material, self.wavelength_nm),
-            substrate_index=self.substrate,
-            cover_index=self.cover,
-            target_order=self.order,
-            orders=0,
-            polarisation=self.polarisation,
-        )
+        stack = Stack(**self.stack_under(), period_nm=math.nan, target_order=self.order, orders=0)
+        stack = stack._replace(period_nm=period.checked_period_nm(stack, self.angle_deg, self.period_nm))
         if "cells" not in self.model_fields_set:
-            self.__dict__["cells"] = min(resolution.default_cells(self.stack), MAX_CELLS)
-        if max(self.min_ridge_nm, self.min_gap_nm) > self.stack.period_nm or sum(self.min_cells) > self.cells:
-            raise InputError(
-                f"min_ridge_nm = {self.min_ridge_nm:g} and min_gap_nm = {self.min_gap_nm:g}, each rounded up "
-                f"to whole cells, do not fit in the period: {self.cells} cells, {self.stack.period_nm:g} nm"
-            )
-        self._offset_indices = self._checked_offset_indices()
-        corners = self._checked_corners()
-        stacks = [self.stack, *(corner.stack for corner in corners)]
-        self._search_orders = max(map(resolution.search_orders, stacks))
+            self.__dict__["cells"] = min(resolution.default_cells(stack), MAX_CELLS)
+        if self.has_own_merit and self.solver == "meent":
+            raise InputError("solver = 'meent' gives no amplitudes for a merit: use 'auto' or 'modal'")
+        device, variations = Corner(stack, taper=self._checked_taper(stack)), self.variations()
+        nominal = self._objective_over([Variation()], device)
+        listed = self._objective_over(variations, device) if variations else None
+        stacks = [corner.stack for one in (nominal, listed) if one for corner in one.corners]
+        search_orders = max(map(resolution.search_orders, stacks))
         if self.orders == "auto":
-            resolution.check_reach(self._search_orders, resolution.most_orders(stacks))
-        orders = self._search_orders if self.orders == "auto" else self.orders
-        self._stack = self.stack._replace(orders=orders)
-        self._listed_corners = Objective(corners).at_orders(orders).corners
+            resolution.check_reach(search_orders, resolution.most_orders(stacks))
+        orders = search_orders if self.orders == "auto" else self.orders
+        self._resolved = _Resolved(device, nominal, listed, search_orders).changed(
+            lambda one: one.at_orders(orders)
+        )
+        if self.min_ridge_nm or self.min_gap_nm:
+            self._check_limits(stack.period_nm)
         return self
 
-    def _checked_period_nm(self) -> float:
-        if not self.order:
-            raise InputError("order = 0 deflects nothing: choose a positive or a negative order")
-        if self.orders != "auto" and abs(self.order) > self.orders:
-            raise InputError(f"order = {self.order} is not among those kept by orders = {self.orders}")
-        if self.period_nm is None:
-            if self.angle_deg is None:
-                raise InputError("angle_deg or period_nm is required")
-            return self._grazing_period_nm(self.wavelength_nm) / math.sin(math.radians(self.angle_deg))
-        if self.angle_deg is not None:
-            raise InputError("give angle_deg or period_nm, not both: each fixes the other")
-        self._check_propagation(self.wavelength_nm, self.period_nm)
-        if self._grazing_period_nm(self.wavelength_nm) < self.period_nm * math.sin(math.radians(0.999)):
-            raise InputError(f"period_nm = {self.period_nm:g} deflects order {self.order} by less than 1 deg")
-        return self.period_nm
-
-    def _grazing_period_nm(self, wavelength_nm: float) -> float:
-        return abs(self.order) * wavelength_nm / self.cover
-
-    def _check_propagation(self, wavelength_nm: float, period_nm: float) -> None:
-        if period_nm <= (least_nm := self._grazing_period_nm(wavelength_nm)):
+    def _check_limits(self, period_nm: float) -> None:
+        if max(self.min_ridge_nm, self.min_gap_nm) > period_nm or sum(self.min_cells) > self.cells:
             raise InputError(
-                f"order {self.order} is evanescent in the cover at {wavelength_nm:g} nm, and carries no "
-                f"power: the period is {period_nm:g} nm, and must exceed {least_nm:g} nm"
+                f"min_ridge_nm = {self.min_ridge_nm:g} and min_gap_nm = {self.min_gap_nm:g}, each rounded up "
+                f"to whole cells, do not fit in the period: {self.cells} cells, {period_nm:g} nm"
             )
 
-    def _checked_offset_indices(self) -> tuple[complex, ...]:
-        wavelengths_nm = [self.wavelength_nm + offset for offset in self.wavelength_offset_nm or ()]
-        materials = self.offset_materials or [self.material] * len(wavelengths_nm)
-        if len(materials) != len(wavelengths_nm):
-            raise InputError("offset_materials needs one material for each value of wavelength_offset_nm")
-        for wavelength_nm in wavelengths_nm:
-            if not WAVELENGTH_RANGE_NM[0] <= wavelength_nm <= WAVELENGTH_RANGE_NM[1]:
-                raise InputError(f"wavelength_offset_nm leads to {wavelength_nm:g} nm, which is out of range")
-            try:
-                self._check_propagation(wavelength_nm, self.stack.period_nm)
-            except InputError as error:
-                raise InputError(f"wavelength_offset_nm, which is added to wavelength_nm: {error}") from None
-        return tuple(map(refractive_index, materials, wavelengths_nm))
-
-    def _checked_corners(self) -> tuple[Corner, ...]:
-        lists = [values for name in _CORNER_LISTS if (values := getattr(self, name))]
-        if not lists:
-            if self.optimise_for:
-                raise InputError(f"optimise_for needs corners: list one of {', '.join(_CORNER_LISTS)}")
-            return ()
-        if (count := math.prod(map(len, lists))) > MAX_CORNERS:
-            raise InputError(f"the lists make {count:,} corners; the limit is {MAX_CORNERS}")
-        stack, biases_nm = self.stack, self.edge_bias_nm or (0.0,)
-        if (bias_nm := max(map(abs, biases_nm))) >= stack.period_nm / 4:
+    def _checked_taper(self, stack: Stack) -> Taper:
+        if (bias_nm := max(map(abs, self.edge_bias_nm or (0.0,)))) >= stack.period_nm / 4:
             raise InputError(f"an edge_bias_nm of {bias_nm:g} is not under a quarter of the period")
-        if (offset_nm := max(map(abs, self.thickness_offset_nm or (0.0,)))) >= self.thickness_nm:
+        if not self.sidewall_deg:
+            return Taper()
+        if abs(self.sidewall_deg) > 45:
             raise InputError(
-                f"thickness_offset_nm is added to thickness_nm = {self.thickness_nm:g}, "
-                f"and must be smaller than it, not {offset_nm:g}"
+                f"sidewall_deg = {self.sidewall_deg:g}: it is measured from the vertical, so that upright"
+                " walls have 0, and its limit is 45 either way"
             )
-        lights = zip(self.wavelength_offset_nm or (0.0,), self._offset_indices or (stack.index,), strict=True)
-        stacks = (
-            stack._replace(
-                wavelength_nm=stack.wavelength_nm + redder_nm,
-                index=index,
-                thickness_nm=stack.thickness_nm + thicker_nm,
-                polarisation=polarisation,
+        slope = math.tan(math.radians(self.sidewall_deg))
+        if (shift_nm := abs(slope) * stack.thickness_nm / 2) + bias_nm >= stack.period_nm / 4:
+            raise InputError(
+                f"sidewall_deg = {self.sidewall_deg:g} moves each edge by {shift_nm:.4g} nm from mid-height,"
+                " which with any edge bias must stay under a quarter of the period"
             )
-            for (redder_nm, index), thicker_nm, polarisation in product(
-                lights, self.thickness_offset_nm or (0.0,), self.polarisations or (self.polarisation,)
-            )
-        )
-        return tuple(Corner(*pair) for pair in product(stacks, biases_nm))
+        return Taper(slope, resolution.taper_slices(stack), resolution.search_orders(stack))
 
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Validated afresh, or a new wavelength or material would keep the old index."""
-        if not update:
-            return super().model_copy(deep=deep)
-        return type(self)(**{**{name: getattr(self, name) for name in self.model_fields_set}, **update})
+    def _objective_over(self, variations: Iterable[Variation], device: Corner) -> Objective:
+        """Targets under one light, at one corner, share a solve."""
+        solves: dict[Corner, int] = {}
+        readings, targets = [], self.targets or (OWN_LIGHT,)
+        for variation in variations:
+            for number, target in enumerate(targets):
+                is_device = not self.targets and not any(variation)
+                stack = (
+                    device.stack
+                    if is_device
+                    else device.stack._replace(**self.stack_under(target, variation))
+                )
+                side, order = SIDES.index(target.side), self.order_of(target)
+                try:
+                    self._check_order(stack, side, order)
+                except InputError as error:
+                    where = [f"targets.{number}"] if self.targets else []
+                    where += (
+                        ["wavelength_offset_nm, which is added to wavelength_nm"]
+                        if variation.redder_nm
+                        else []
+                    )
+                    raise InputError(": ".join([*where, str(error)])) from None
+                corner = Corner(stack, variation.bias_nm, variation.thicker_nm, device.taper)
+                readings.append(Reading(solves.setdefault(corner, len(solves)), side, order, target.share))
+            if len(solves) > MAX_SOLVES:
+                raise InputError(
+                    f"the targets and corners need more than {MAX_SOLVES:,} solves for each design"
+                )
+        return Objective(tuple(solves), Scoring(tuple(readings), len(targets), self.optimise_for != "mean"))
 
-    def coarse(self) -> Self | None:
-        """The same grating at the orders of its search, unless the job states its own."""
-        return self._at_search_orders(self._search_orders) if self.orders == "auto" else None
+    def _check_order(self, stack: Stack, side: int, order: int) -> None:
+        if self.orders != "auto" and abs(order) > self.orders:
+            raise InputError(f"order = {order} is not among those kept by orders = {self.orders}")
+        period.check_propagation(stack, side, order)
 
-    def converged(self) -> Self:
-        """The same grating with `orders = "auto"`, whose scores are NaN where they do not converge."""
-        return self._at_search_orders("auto")
+    def order_of(self, target: Target) -> int:
+        """Give a target's order, which is the problem's unless it states one."""
+        return self.order if target.order is None else target.order
 
-    def _at_search_orders(self, setting: Orders) -> Self:
-        copy = self.model_copy()  # not validated afresh, since a worker may lack the material's table
-        copy.__dict__["orders"] = setting
-        copy._stack = self.stack._replace(orders=self._search_orders)
-        copy._listed_corners = Objective(self.listed_corners).at_orders(self._search_orders).corners
+    def _with(self, change: Any, **settings: object) -> Self:
+        """A copy that is not validated afresh, since a worker may lack the materials' tables."""
+        copy = self.model_copy()
+        copy.__dict__.update(settings)
+        copy.__pydantic_fields_set__.update(settings)
+        copy._resolved = self._resolved.changed(change)
         return copy
 
+    def coarse(self) -> Self | None:
+        """Give the same grating at the orders of its search, unless the job states its own."""
+        return self._with(lambda one: one, orders=self.stack.orders) if self.orders == "auto" else None
+
+    def converged(self) -> Self:
+        """Give the same grating with `orders = "auto"`. Its scores are NaN where they do not converge."""
+        return self._with(lambda one: one.at_orders(self._resolved.search_orders), orders="auto")
+
+    def with_scalars(self, values: Mapping[str, Any]) -> Self:
+        return self.with_thickness(values["thickness_nm"]) if self.scalars else self
+
+    def with_thickness(self, thickness_nm: float) -> Self:
+        """Give the same grating with the patterned layer at this thickness."""
+        return self._with(lambda one: one.at_thickness(thickness_nm), thickness_nm=thickness_nm)
+
     def with_period(self, period_nm: float) -> Self:
-        """The same materials and light, as for a layout whose period is snapped to a grid."""
-        return type(self)(**self.identity() | {"angle_deg": None, "period_nm": period_nm})
+        """Give the same materials, light and cells at another period, as for a layout snapped to a grid."""
+        return self.model_copy(update={"angle_deg": None, "period_nm": period_nm, "cells": self.cells})
 
     def identity(self) -> dict[str, Any]:
-        def plain(index: complex) -> float | list[float]:
-            return [index.real, index.imag] if index.imag else index.real
-
-        resolved: dict[str, Any] = {
-            "material": plain(self.stack.index),
-            "solver": "modal" if self.solver == "auto" else self.solver,
-        }
-        if self._offset_indices:
-            resolved["offset_materials"] = list(map(plain, self._offset_indices))
-        if self.listed_corners:
-            resolved["optimise_for"] = self.optimise_for or "worst"
-        return super().identity() | resolved
+        return super().identity() | {"solver": "modal" if self.solver == "auto" else self.solver}
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.cells,)
 
     @property
+    def device(self) -> Corner:
+        """The nominal device, under the problem's own light."""
+        return self._resolved.device
+
+    def device_under(self, light: Light) -> Corner:
+        """Give the nominal device under any light, with its period held."""
+        stack = self.stack._replace(**self.stack_under(light))
+        orders = resolution.search_orders(stack) if self.orders == "auto" else self.orders
+        return self.device._replace(stack=stack._replace(orders=orders))
+
+    @property
     def stack(self) -> Stack:
-        """The nominal one."""
-        return self._stack
+        """The nominal stack. Under `orders = "auto"` it has the search's truncation."""
+        return self._resolved.device.stack
 
     @property
     def exit_angle_deg(self) -> float:
-        """In the cover, from the normal towards increasing cell index."""
-        sine = self._grazing_period_nm(self.wavelength_nm) / self.stack.period_nm
-        return math.copysign(self.angle_deg or math.degrees(math.asin(sine)), self.order)
+        """The angle of `order` in the cover, from the normal towards increasing x; NaN if evanescent."""
+        if self.angle_deg:
+            return math.copysign(self.angle_deg, self.order)
+        return period.exit_angle_deg(self.stack, SIDES.index("transmitted"), self.order)
+
+    @property
+    def is_plain_deflector(self) -> bool:
+        """Whether it is one upright layer of fixed thickness that deflects normal light into one order."""
+        extras = (
+            self.targets,
+            self.layers_before,
+            self.layers_after,
+            self.gap,
+            self.scalars,
+            self.has_own_merit,
+        )
+        angles = (self.incidence_deg, self.azimuth_deg, self.sidewall_deg)
+        return bool(self.order) and not any(extras + angles)
 
     def width_nm(self, cells: int) -> float:
+        """Give the width of that many cells."""
         return cells * self.stack.period_nm / self.cells
 
     @property
@@ -265,26 +268,42 @@ class GratingSpecification(Problem):
 
         return fewest(self.min_ridge_nm), fewest(self.min_gap_nm)
 
+    def _ready(self, objective: Objective) -> Objective:
+        scoring = objective.scoring._replace(merit=self.merit) if self.has_own_merit else objective.scoring
+        return Objective(objective.corners, scoring, converges=self.orders == "auto")
+
     @property
-    def listed_corners(self) -> tuple[Corner, ...]:
-        """Every combination of the listed values, whether they are optimised for or only assessed."""
-        return self._listed_corners
+    def nominal_objective(self) -> Objective:
+        """The objective over the targets alone, without any corner."""
+        return self._ready(self._resolved.nominal)
+
+    @property
+    def listed_objective(self) -> Objective | None:
+        """The objective over the targets at every listed corner, whether or not the search aims for it."""
+        listed = self._resolved.listed
+        return listed and self._ready(listed)
 
     @property
     def objective(self) -> Objective:
-        if self.optimise_for == "nominal" or not (corners := self.listed_corners):
-            return Objective((Corner(self.stack),), converges=self.orders == "auto")
-        return Objective(corners, takes_worst=self.optimise_for != "mean", converges=self.orders == "auto")
+        """What the search maximises."""
+        _, nominal, listed, _ = self._resolved
+        return self._ready(listed if listed and self.optimise_for != "nominal" else nominal)
 
     @property
     def corners(self) -> int:
         return len(self.objective.corners)
 
     def describe_objective(self) -> str:
-        share = f"share of the incident power that leaves into the cover in order {self.order:+}"
-        if self.objective.corners == (Corner(self.stack),):
-            return f"the {share}"
-        lists = "; ".join(
-            f"{name} = {list(values)}" for name in _CORNER_LISTS if (values := getattr(self, name))
-        )
-        return f"the {'least' if self.objective.takes_worst else 'mean'} {share}, over {lists}"
+        """Say in words what the search maximises."""
+        scoring, lists = self.objective.scoring, [f"{len(self.targets)} targets"] if self.targets else []
+        if self.optimise_for != "nominal":
+            lists += [f"{name} = {list(values)}" for name in CORNER_LISTS if (values := getattr(self, name))]
+        if self.has_own_merit:
+            score = f"merit that {type(self).__name__} defines"
+        elif self.targets:
+            score = "efficiency of a target, over its share"
+        else:
+            score = f"share of the incident power that leaves into the cover in order {self.order:+}"
+        if len(scoring.readings) == 1 or not lists:
+            return f"the {score}"
+        return f"the {'least' if scoring.takes_worst else 'mean'} {score}, over {'; '.join(lists)}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from notes_hpc.arrays import Floats
+from notes_hpc.arrays import Complexes, Floats
 
 TOLERANCE = 3e-3  # how far a figure that is called converged may be from its limit
 GROWTH = 1.5  # from one truncation to the next
@@ -16,23 +16,30 @@ _LAST_CHANGE = TOLERANCE / 3
 
 
 class Converged(NamedTuple):
-    """Efficiencies at the finest truncation that was solved. They are NaN if they were still changing."""
+    """Amplitudes at the finest truncation that was solved. They are NaN if they were still changing."""
 
-    efficiencies: Floats
+    amplitudes: Complexes
     truncation: int
 
 
-def converge(solve: Callable[[int], Floats], first: int, limit: int, *, is_erratic: bool) -> Converged:
-    """Solve at ever finer truncations, from `first` up to `limit`, until three in a row agree.
+def converge(
+    solve: Callable[[int], Complexes],
+    scores_of: Callable[[Complexes], Floats],
+    first: int,
+    limit: int,
+    *,
+    is_erratic: bool,
+) -> Converged:
+    """Solve at ever finer truncations, from `first` up to `limit`, until the scores of three in a row agree.
 
     With `is_erratic`, as for a metal under TM light, errors swing instead of shrinking steadily, so both
     changes must be as small as the last one has to be.
     """
-    solved = [solve(truncation := min(first, limit))]
-    while len(solved) < _MOST_TRUNCATIONS and (finer := math.ceil(GROWTH * truncation)) <= limit:
-        solved.append(solve(truncation := finer))
-        if len(solved) >= LEAST_TRUNCATIONS:
-            earlier, last = (np.abs(change).max() for change in np.diff(solved[-3:], axis=0))
+    scores = [scores_of(amplitudes := solve(truncation := min(first, limit)))]
+    while len(scores) < _MOST_TRUNCATIONS and (finer := math.ceil(GROWTH * truncation)) <= limit:
+        scores.append(scores_of(amplitudes := solve(truncation := finer)))
+        if len(scores) >= LEAST_TRUNCATIONS:
+            earlier, last = (np.abs(change).max() for change in np.diff(scores[-3:], axis=0))
             if last <= _LAST_CHANGE and earlier <= (_LAST_CHANGE if is_erratic else TOLERANCE):
-                return Converged(solved[-1], truncation)
-    return Converged(np.full_like(solved[-1], math.nan), truncation)
+                return Converged(amplitudes, truncation)
+    return Converged(np.full_like(amplitudes, math.nan), truncation)

@@ -3,10 +3,12 @@
 import math
 import os
 from functools import lru_cache
+from itertools import pairwise
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from notes_hpc.errors import InputError
@@ -22,9 +24,24 @@ MIN_N, MAX_N, MAX_K = 0.01, 100.0, 100.0
 MAX_TABLE_MIB = 16
 
 
+type Rows = tuple[tuple[float, float, float], ...]  # of wavelength_nm, n and k
+
+
+def _check_rows(rows: Any) -> Any:
+    for row in rows:
+        if len(row) != 3 or not all(isinstance(part, Real) for part in row):
+            raise InputError(f"each row of a material is [wavelength_nm, n, k], not {row!r}")
+        _checked_index(*row[1:])
+    if any(earlier[0] >= later[0] for earlier, later in pairwise(rows)):
+        raise InputError("a material's rows must go up in wavelength")
+    return rows
+
+
 def _check_form(value: Any) -> Any:
     if isinstance(value, str | Path):
         return str(value)
+    if isinstance(value, list | tuple) and value and all(isinstance(row, list | tuple) for row in value):
+        return _check_rows(value)
     is_pair = isinstance(value, list | tuple) and len(value) == 2
     if not all(
         isinstance(part, Real) and not isinstance(part, bool) for part in (value if is_pair else [value])
@@ -34,7 +51,7 @@ def _check_form(value: Any) -> Any:
     return value
 
 
-type Material = Annotated[float | tuple[float, float] | str, BeforeValidator(_check_form)]
+type Material = Annotated[float | tuple[float, float] | str | Rows, BeforeValidator(_check_form)]
 
 
 def _checked_index(n: float, k: float) -> complex:
@@ -48,8 +65,18 @@ def _checked_index(n: float, k: float) -> complex:
 
 def refractive_index(material: Material, wavelength_nm: float) -> complex:
     """Return n + ik at a vacuum wavelength. Tables are interpolated linearly, and never extrapolated."""
-    if not isinstance(material, str):
-        return complex(*material) if isinstance(material, tuple) else complex(material)
+    if not isinstance(material, str | tuple):
+        return complex(material)
+    if isinstance(material, tuple):
+        table = np.array(material)
+        if table.ndim == 1:
+            return complex(*table)
+        if not table[0, 0] <= wavelength_nm <= table[-1, 0]:
+            raise InputError(
+                f"wavelength_nm = {wavelength_nm:g} is outside a material's rows, which go from"
+                f" {table[0, 0]:g} to {table[-1, 0]:g} nm"
+            )
+        return complex(*(np.interp(wavelength_nm, table[:, 0], column) for column in table.T[1:]))
     index = {"k": 0.0}
     for name, (low_nm, high_nm, at) in _dispersion(material).items():
         if not low_nm <= wavelength_nm <= high_nm:
@@ -66,10 +93,15 @@ def refractive_index(material: Material, wavelength_nm: float) -> complex:
     return _checked_index(index["n"], index["k"])
 
 
+def is_file(material: str) -> bool:
+    """Say whether a material's name is that of a table file."""
+    return material not in NAMES and bool(set(material) & {".", os.sep})
+
+
 def _dispersion(material: str) -> Dispersion:
     if material in NAMES:
         return named_dispersion(material)
-    if not set(material) & {".", os.sep}:
+    if not is_file(material):
         raise InputError(f"{unknown('material', material, NAMES)} (a table file needs an extension)")
     path = locate_file(material)
     try:

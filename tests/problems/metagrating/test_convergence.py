@@ -78,10 +78,12 @@ def test_a_figure_is_converged_or_missing(power, first_error):
     def solve(orders):
         return np.array([0.5 + first_error * (40 / orders) ** power])
 
-    [value], _ = converge(solve, 40, 3000, is_erratic=False)
+    [value], _ = converge(solve, abs, 40, 3000, is_erratic=False)
     assert abs(value - 0.5) < TOLERANCE or (np.isnan(value) and first_error / 11**power > 1e-3)
 
 
 def test_errors_that_swing_are_not_taken_for_convergence():
     values = iter([0.5, 0.5025, 0.502, 0.51, 0.49, 0.5, 0.52])
-    assert np.isnan(converge(lambda orders: np.array([next(values)]), 40, 3000, is_erratic=True)[0]).all()
+    assert np.isnan(
+        converge(lambda orders: np.array([next(values)]), abs, 40, 3000, is_erratic=True)[0]
+    ).all()

@@ -60,6 +60,7 @@ def test_a_problems_own_data_cover_it_in_two_cpu_minutes():
             cover=random.choice([1, random.uniform(1, 2)]),
             order=int(random.choice([1, -1, 2, -5])),
             polarisation=str(random.choice(["TM", "TE"])),
+            orders=40,  # "auto" would refuse the longest periods
         )
         for table in {}, {"held_out": []}:
             recipe = problem.dataset_recipe(table)

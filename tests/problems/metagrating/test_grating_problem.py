@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -147,18 +148,25 @@ def test_a_disagreement_with_meent_fails_the_run(material):
         assess(grating(orders=10, material=material), error=2e-6)
 
 
+def meent_giving(efficiency, total):
+    """Stands in for a solve by meent at orders -10..10, with that efficiency in the transmitted order 1."""
+    reflected, transmitted = np.zeros((2, 1, 21))
+    reflected[0, 10], transmitted[0, 11] = total - efficiency, efficiency
+    return lambda *_: (None, SimpleNamespace(de_ri=reflected, de_ti=transmitted))
+
+
 def test_a_search_by_meent_is_held_to_the_modal_solver(monkeypatch):
-    monkeypatch.setattr(meent_solver, "solve", lambda stack, design: (0.99, 1.0))
+    monkeypatch.setattr(meent_solver, "solved", meent_giving(0.99, 1.0))
     with pytest.raises(RunError, match=r"meent gives 0\.99"):
         assess(grating(orders=10, solver="meent"))
 
 
 @pytest.mark.parametrize(
     "solve",
-    [lambda *_: (0.99, 1.0005), lambda *_: (0.99, 0.9995), lambda *_: np.linalg.inv(np.zeros((1, 1)))],
+    [meent_giving(0.99, 1.0005), meent_giving(0.99, 0.9995), lambda *_: np.linalg.inv(np.zeros((1, 1)))],
 )
 def test_a_broken_meent_leaves_the_run_unverified(monkeypatch, solve):
-    monkeypatch.setattr(meent_solver, "solve", solve)
+    monkeypatch.setattr(meent_solver, "solved", solve)
     assert assess(grating(orders=10))["verified"] is False
 
 

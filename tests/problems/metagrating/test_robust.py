@@ -105,7 +105,10 @@ def test_a_binary_cells_gradient_is_its_slope_in_the_way_that_it_can_move(bias_n
 
 @pytest.mark.parametrize("optimise_for", ["worst", "mean"])
 def test_one_failed_corner_fails_the_design(optimise_for, monkeypatch):
-    monkeypatch.setattr(modal, "efficiency", lambda stack, _: 0.5 if stack.polarisation == "TM" else np.nan)
+    def failing_for_te(stack, series, *rest, respond=modal.respond):
+        return respond(stack, series * (1 if stack.polarisation == "TM" else np.nan), *rest)
+
+    monkeypatch.setattr(modal, "respond", failing_for_te)
     assert np.isnan(grating(polarisations=["TM", "TE"], optimise_for=optimise_for).evaluate([DESIGN])[0])
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from notes_hpc.problems.metagrating.specification import (
     USUAL_STACK,
-    WAVELENGTH_RANGE_NM,
     GratingSpecification,
 )
+from notes_hpc.problems.optics.tables import WAVELENGTH_RANGE_NM
 
 USUAL_DATA: Mapping[str, Any] = {
     "wavelength_nm": (750, 1200),
@@ -34,8 +34,11 @@ _KEYS_WITH_UNITS = {"wavelength_nm", "held_out", "thickness_nm", "index", "extin
 
 
 def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) -> str:
+    """Say how a grating lies outside the conditions in a decoder's recipe, or nothing if it does not."""
     if not {"wavelength_nm", "angle_deg", "index"} <= recipe.keys():
         return ""  # its designs were optimised at no stated condition
+    if not problem.is_plain_deflector:
+        return "its data are of one upright layer that deflects normal light into one order"
     data, index = {**USUAL_DATA, **recipe}, problem.stack.index
     causes = [
         f"{name} is {here}, not {data[name]}"
@@ -43,16 +46,16 @@ def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) ->
         if here != data[name]
     ]
     # The data's ranges, scaled to this problem's cover and thickness.
-    index_scale = problem.cover / data["cover"]
-    length_scale = index_scale * problem.thickness_nm / data["thickness_nm"]
-    slack = max(_FAINT_EXTINCTION * problem.cover, index_scale * data["extinction"] / 2)
+    index_scale = problem.stack.cover_index.real / data["cover"]
+    length_scale = index_scale * problem.stack.thickness_nm / data["thickness_nm"]
+    slack = max(_FAINT_EXTINCTION * problem.stack.cover_index.real, index_scale * data["extinction"] / 2)
     extinction, substrate = index_scale * data["extinction"], index_scale * data["substrate"]
     ranges = {
         "wavelength_nm": (problem.wavelength_nm, length_scale, data["wavelength_nm"]),
         "angle_deg": (abs(problem.exit_angle_deg), 1, data["angle_deg"]),
         "the material's n": (index.real, index_scale, data["index"]),
         "the material's k": (index.imag, 1, (max(0, extinction - slack), extinction + slack)),
-        "substrate": (problem.substrate, substrate, (1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK)),
+        "substrate": (problem.stack.substrate_index, substrate, (1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK)),
     }
     for name, (here, scale, ends) in ranges.items():
         low, high = scale * min(ends), scale * max(ends)
@@ -64,22 +67,37 @@ def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) ->
 
 def data_around(problem: GratingSpecification, table: Mapping[str, Any]) -> dict[str, Any]:
     """A [dataset] table, with the keys that it leaves out taken from the problem's cell of the lattice."""
-    cell = _lattice_cell(problem)
+    cell, stack = _lattice_cell(problem), problem.stack
     if why_not_covered(problem, USUAL_DATA):
         cell |= _effort(cell)
     if _KEYS_WITH_UNITS & table.keys():  # what it says of lengths and indices is for the problem's own stack
-        length_scale = problem.thickness_nm * problem.cover / cell["thickness_nm"]
+        length_scale = problem.stack.thickness_nm * problem.stack.cover_index.real / cell["thickness_nm"]
         wavelengths_nm = np.multiply(cell["wavelength_nm"], length_scale)
-        cell |= {name: getattr(problem, name) for name in ("thickness_nm", "substrate", "cover")}
-        cell |= {name: _rounded(np.multiply(cell[name], problem.cover)) for name in ("index", "extinction")}
+        cell |= {
+            "thickness_nm": stack.thickness_nm,
+            "substrate": stack.substrate_index,
+            "cover": stack.cover_index.real,
+        }
+        cell |= {
+            name: _rounded(np.multiply(cell[name], problem.stack.cover_index.real))
+            for name in ("index", "extinction")
+        }
         cell["wavelength_nm"] = _rounded(wavelengths_nm.clip(*WAVELENGTH_RANGE_NM))
     return cell | dict(table)
 
 
 def _lattice_cell(problem: GratingSpecification) -> dict[str, Any]:
     """In air and at the usual wavelengths, so that problems of any scale share it."""
-    index, substrate = problem.stack.index / problem.cover, problem.substrate / problem.cover
-    wavelength_nm = problem.wavelength_nm / problem.cover * USUAL_DATA["thickness_nm"] / problem.thickness_nm
+    index, substrate = (
+        problem.stack.index / problem.stack.cover_index.real,
+        problem.stack.substrate_index / problem.stack.cover_index.real,
+    )
+    wavelength_nm = (
+        problem.wavelength_nm
+        / problem.stack.cover_index.real
+        * USUAL_DATA["thickness_nm"]
+        / problem.stack.thickness_nm
+    )
     thickness_nm = USUAL_DATA["thickness_nm"] / _factor_to_hold(wavelength_nm, USUAL_DATA["wavelength_nm"])
     substrate_steps = round(math.log(substrate / USUAL_DATA["substrate"], _SUBSTRATE_STEP))
     extinction = 0.0

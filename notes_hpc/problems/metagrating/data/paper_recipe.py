@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from notes_hpc.arrays import Floats, NamedArrays, Singles
+from notes_hpc.arrays import Singles
 from notes_hpc.errors import InputError
 from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
 from notes_hpc.problems.metagrating.geometry import aligned
@@ -63,17 +63,18 @@ class PaperGratingRecipe(DatasetRecipe):
         return np.array([aligned(design) for design in designs])
 
     def generate(self, batch: int) -> Samples:
+        from notes_hpc.problems.metagrating.data.uncounted import UncountedSolves
         from notes_hpc.problems.metagrating.search.topopt import descend_cells
 
         random = np.random.default_rng([self.seed, batch])
         designs, facts = [], []
         for _ in range(_MAX_STARTS_PER_DESIGN * self.designs_per_batch):
             condition = random.uniform(*self.wavelength_nm), random.uniform(*self.angle_deg)
-            solves = _UncountedSolves(self._problem(*condition, self.search_orders))
-            descend_cells(solves.problem, solves, Options(uniform_start=False, population=1), random)
-            efficiency = self._problem(*condition, self.orders).evaluate(solves.last_designs)[0]
+            solves = UncountedSolves(coarse := self._problem(*condition, self.search_orders))
+            descend_cells(coarse, solves, Options(uniform_start=False, population=1), random)
+            efficiency = self._problem(*condition, self.orders).evaluate([solves.design])[0]
             if efficiency > self.min_efficiency:
-                designs.append(aligned(solves.last_designs[0]))
+                designs.append(aligned(solves.design))
                 facts.append((efficiency, *condition))
             if len(designs) == self.designs_per_batch:
                 break
@@ -93,28 +94,3 @@ class PaperGratingRecipe(DatasetRecipe):
             cells=self.cells,
             orders=orders,
         )
-
-
-class _UncountedSolves:
-    """Runs one start of an optimiser outside a search, and keeps the design that it ends at."""
-
-    budget = remaining = 10**6
-    least_loss = np.inf  # no earlier start to beat
-
-    def __init__(self, problem: GratingPhysics) -> None:
-        from notes_hpc.problems.metagrating.search.spaces import spaces
-
-        self.problem, self._spaces = problem, spaces(problem)
-        self.state: NamedArrays = {}
-        self.last_designs = np.empty((0, problem.cells))
-
-    def losses(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        self.last_designs = self._spaces[space].designs(vectors)
-        return vectors, -self.problem.evaluate(self.last_designs)
-
-    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        efficiencies, gradients = zip(*map(self._spaces[space].with_gradient, vectors), strict=True)
-        return -np.array(efficiencies), -np.array(gradients)
-
-    def mark(self, state: NamedArrays) -> None:
-        self.state = state

@@ -158,9 +158,9 @@ class GratingRecipe(DatasetRecipe):
 
     def _optimised(self, problem: GratingPhysics, widths: Floats) -> Floats:
         from notes_hpc.problems.metagrating.search import ridges
-        from notes_hpc.problems.metagrating.search.spaces import spaces
+        from notes_hpc.problems.metagrating.search.spaces import space_of
 
-        solve_widths, solve_cells = (spaces(problem)[name].with_gradient for name in ("widths", "fills"))
+        solve_widths, solve_cells = (space_of(problem, name).with_gradient for name in ("widths", "fills"))
         widths, _ = ridges.optimise_widths(
             solve_widths,
             widths,

@@ -50,7 +50,7 @@ def export_grating(
 
 
 def _over_corners(grating: GratingPhysics) -> str:
-    combined = "least" if grating.objective.takes_worst else "mean"
+    combined = "least" if grating.objective.scoring.takes_worst else "mean"
     return f", the {combined} over {grating.corners} corners" if grating.corners > 1 else ""
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.problems.metagrating.geometry import blurred
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Options, Solves
+from notes_hpc.problems.scalars import Ranges, random_angles
 
 _HIDDEN = 64
 _LEAK = 0.2
@@ -23,9 +24,10 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _SAMPLED_SHARE = 0.05  # of the budget, kept to score thresholded designs from the trained generator
 
 
-def train(cells: int, solves: Solves, options: Options, random: np.random.Generator) -> None:
+def train(cells: int, scalars: Ranges, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    """Train a generator within the budget, and score designs from it. All share any designed scalars."""
     steps = int((1 - _SAMPLED_SHARE) * solves.budget) // (GRADIENT_SOLVES * options.population)
-    state = _untrained(cells, random) | solves.state
+    state = _untrained(cells, scalars, random) | solves.state
     noise_seed = int(random.integers(2**63))
 
     def noise(step: int) -> Floats:
@@ -37,15 +39,20 @@ def train(cells: int, solves: Solves, options: Options, random: np.random.Genera
         state = _adam_step(state, gradients, _RATE_SUM / steps)
         solves.mark(state)
     for step in range(steps, steps + math.ceil(solves.remaining / options.population)):
-        solves.losses(_generate(state, noise(step))[1], "pixels")
+        solves.losses(_with_angles(state, _generate(state, noise(step))[1]), "pixels")
 
 
-def _untrained(cells: int, random: np.random.Generator) -> NamedArrays:
+def _with_angles(weights: NamedArrays, logits: Floats) -> Floats:
+    return np.hstack([logits, np.tile(weights["angles"], (len(logits), 1))])
+
+
+def _untrained(cells: int, scalars: Ranges, random: np.random.Generator) -> NamedArrays:
     weights = {
         "inner": random.normal(0, cells**-0.5, (cells, _HIDDEN)),
         "inner_bias": np.zeros(_HIDDEN),
         "outer": np.zeros((_HIDDEN, cells)),  # so the first designs are the blurred noise itself
         "outer_bias": np.zeros(cells),
+        "angles": random_angles(scalars, random),
     }
     moments = {f"{name}_{kind}": 0 * weights[name] for name in weights for kind in ("mean", "square")}
     return {**weights, **moments, "step": np.array(0)}
@@ -60,7 +67,8 @@ def _generate(weights: NamedArrays, noise: Floats) -> tuple[Floats, Floats]:
 
 def _gradients(weights: NamedArrays, noise: Floats, steepness: float, solves: Solves) -> NamedArrays:
     hidden, logits = _generate(weights, noise)
-    losses, by_logits = solves.gradients(steepness * logits, "pixels")
+    losses, by_vectors = solves.gradients(_with_angles(weights, steepness * logits), "pixels")
+    by_logits, by_angles = np.hsplit(by_vectors, [logits.shape[1]])
     unit = abs(np.fmin.reduce(losses, initial=0.0)) or 1.0
     emphasis = np.nan_to_num(np.exp((np.fmin.reduce(losses) - losses) / (_TEMPERATURE * unit)))
     by_output = blurred(emphasis[:, None] * steepness * by_logits, _BLUR_PERIODS)
@@ -70,6 +78,7 @@ def _gradients(weights: NamedArrays, noise: Floats, steepness: float, solves: So
         "inner_bias": by_hidden.sum(axis=0),
         "outer": hidden.T @ by_output,
         "outer_bias": by_output.sum(axis=0),
+        "angles": emphasis @ by_angles,
     }
 
 

@@ -1,0 +1,87 @@
+"""From the amplitudes of a device's target orders to its objective, and back for the gradient."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from notes_hpc.arrays import Complexes, Floats
+
+type Merit = Callable[[Complexes], float]  # of one corner's (targets, 2) amplitudes
+
+_MERIT_STEP = 1e-6  # of an amplitude, in the central differences of a user's merit
+
+
+class Reading(NamedTuple):
+    """One target at one corner: which solve gives its amplitude, and where in that solve it is."""
+
+    solve: int
+    side: int
+    order: int
+    share: float
+
+
+class Scoring(NamedTuple):
+    """An objective over targets and corners.
+
+    Its amplitudes have the shape (readings, 2): the part in the incident polarisation, then the crossed part.
+    """
+
+    readings: tuple[Reading, ...]  # each corner's targets in turn
+    targets: int = 1
+    takes_worst: bool = True
+    merit: Merit | None = None
+
+    def scores(self, amplitudes: Complexes) -> Floats:
+        """Give each reading's efficiency over its share, or else each corner's merit."""
+        if self.merit:
+            corners = amplitudes.reshape(-1, self.targets, 2)
+            return np.array(
+                [self.merit(one.copy()) if np.isfinite(one).all() else np.nan for one in corners], float
+            )
+        return np.asarray(efficiencies(amplitudes) / [reading.share for reading in self.readings])
+
+    def value(self, amplitudes: Complexes) -> float:
+        """Give the worst score or the mean. It is NaN if any solve failed."""
+        scores = self.scores(amplitudes)
+        return float(scores.min() if self.takes_worst else scores.mean())
+
+    def with_gradient(self, amplitudes: Complexes, softness: float = 0.0) -> tuple[float, Complexes]:
+        """Give the objective and `by_amplitudes`, with d objective = Re(vdot(by_amplitudes, d amplitudes)).
+
+        The worst score has a kink wherever two scores cross, which is where its optimum lies. A `softness`
+        rounds the kinks off over about that difference of scores.
+        """
+        scores = self.scores(amplitudes)
+        least = scores.min()
+        if not self.takes_worst or len(scores) == 1:
+            value, weights = scores.mean(), np.full(len(scores), 1 / len(scores))
+        elif softness:
+            weights = np.exp((least - scores) / softness)
+            value, weights = least - softness * np.log(weights.mean()), weights / weights.sum()
+        else:
+            value, weights = least, np.arange(len(scores)) == scores.argmin()
+        if not self.merit:
+            factors = 2 * weights / [reading.share for reading in self.readings]
+            return float(value), factors[:, None] * amplitudes
+        by_corners = np.zeros_like(amplitudes).reshape(-1, self.targets, 2)
+        for corner in np.flatnonzero(weights * np.isfinite(value) > 0):
+            one = amplitudes.reshape(by_corners.shape)[corner]
+            by_corners[corner] = weights[corner] * _differences(self.merit, one)
+        return float(value), by_corners.reshape(amplitudes.shape)
+
+
+def efficiencies(amplitudes: Complexes) -> Floats:
+    """Give the share of the incident power in each pair of amplitudes, along the last axis."""
+    return np.asarray((amplitudes.real**2 + amplitudes.imag**2).sum(axis=-1))
+
+
+def _differences(merit: Merit, amplitudes: Complexes) -> Complexes:
+    """A merit has few arguments and needs no solve, so differences spare its author a derivative."""
+    gradient = np.zeros_like(amplitudes)
+    for place in np.ndindex(amplitudes.shape):
+        for direction in 1, 1j:
+            step = np.zeros_like(amplitudes)
+            step[place] = _MERIT_STEP * direction
+            gradient[place] += direction * (merit(amplitudes + step) - merit(amplitudes - step))
+    return gradient / (2 * _MERIT_STEP)
