@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from notes_hpc import MBBBeam
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.described import ElasticStructure
-from notes_hpc.problems.elasticity.optimality import optimise
-from notes_hpc.problems.elasticity.problem import Elasticity
+from notes_hpc.problems.elasticity.physics import Elasticity
+from notes_hpc.problems.elasticity.problem import ElasticStructure
+from notes_hpc.problems.elasticity.search.optimality import optimise
 
 GRIDS = ((12, 4), (30, 10), (61, 23), (197, 67), (50, 170), (127, 127))
 SLENDER_GRIDS = ((400, 20), (900, 16), (600, 8), (1000, 3))

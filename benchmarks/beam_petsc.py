@@ -26,7 +26,7 @@ import numpy as np
 from scipy import ndimage
 
 from notes_hpc import MBBBeam
-from notes_hpc.problems.elasticity.optimality import optimise
+from notes_hpc.problems.elasticity.search.optimality import optimise
 
 VOLUME = 0.4
 MUMPS = "-ksp_type preonly -pc_type cholesky -pc_factor_mat_solver_type mumps -mat_mumps_icntl_7"

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from notes_hpc.postprocess.exporting import export
     from notes_hpc.problems.base import Cost, Problem
     from notes_hpc.problems.dataset import DatasetRecipe, Samples
-    from notes_hpc.problems.elasticity.beam import MBBBeam
-    from notes_hpc.problems.elasticity.described import ElasticStructure
+    from notes_hpc.problems.elasticity.problem import ElasticStructure, MBBBeam
     from notes_hpc.problems.metagrating.problem import Metagrating
     from notes_hpc.results.reader import open_results
     from notes_hpc.runtime.api import run
@@ -39,9 +38,9 @@ __all__ = [
 _HOMES = {
     "Cost": "problems.base",
     "DatasetRecipe": "problems.dataset",
-    "ElasticStructure": "problems.elasticity.described",
+    "ElasticStructure": "problems.elasticity.problem",
     "InputError": "errors",
-    "MBBBeam": "problems.elasticity.beam",
+    "MBBBeam": "problems.elasticity.problem",
     "Metagrating": "problems.metagrating.problem",
     "Problem": "problems.base",
     "RunError": "errors",

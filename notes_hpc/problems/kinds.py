@@ -12,8 +12,8 @@ from notes_hpc.settings import brief, unknown
 
 _BUILT_IN = {
     "metagrating": "notes_hpc.problems.metagrating.problem:Metagrating",
-    "mbb": "notes_hpc.problems.elasticity.beam:MBBBeam",
-    "elasticity": "notes_hpc.problems.elasticity.described:ElasticStructure",
+    "mbb": "notes_hpc.problems.elasticity.problem:MBBBeam",
+    "elasticity": "notes_hpc.problems.elasticity.problem:ElasticStructure",
 }
 
 

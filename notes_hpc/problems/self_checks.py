@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.elasticity.beam import MBBBeam
+from notes_hpc.problems.elasticity.problem import MBBBeam
 from notes_hpc.problems.metagrating.problem import Metagrating
 
 _EFFICIENCY, _COMPLIANCE = 0.164653628, 431.786978

@@ -10,7 +10,7 @@ from notes_hpc.decoders.network import initial_weights
 from notes_hpc.decoders.settings import TrainingSettings
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
-from notes_hpc.problems.elasticity.paper_dataset import PaperBeamRecipe
+from notes_hpc.problems.elasticity.data.paper_recipe import PaperBeamRecipe
 from notes_hpc.problems.metagrating.data.paper_recipe import PaperGratingRecipe
 
 FOLDER = ROOT / "jobs" / "paper"

@@ -81,7 +81,7 @@ def test_a_prepared_structure_compiles_nothing_within_a_solves_time_limit():
     script = """
 import numpy as np
 from numba.core.dispatcher import Dispatcher
-from notes_hpc.problems.elasticity.described import ElasticStructure
+from notes_hpc.problems.elasticity.problem import ElasticStructure
 
 cases = [{"loads": [{"x": 3, "y": y, "force": [0, -1]}]} for y in (0, 1)]
 wall = [{"x": 0, "fix": "xy"}]

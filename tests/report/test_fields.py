@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from notes_hpc import MBBBeam, Metagrating
-from notes_hpc.problems.elasticity.energy_map import strain_energies
+from notes_hpc.problems.elasticity.compliance import strain_energies
 from notes_hpc.problems.metagrating.geometry import ridges_of
 from notes_hpc.problems.metagrating.modal import cell_series, meent_solver, near_field
 
@@ -52,6 +52,6 @@ def test_the_field_is_continuous_and_carries_the_efficiency_away(light):
 def test_strain_energies_add_up_to_half_the_compliance():
     beam = MBBBeam(width=24, height=8, volume=0.5)
     [design] = beam.project(np.random.default_rng(0).normal(0, 2, (1, 8, 24)))
-    energies = strain_energies(beam.structure, design)
+    energies = strain_energies(beam.structure, design, beam.displacements(design))
     assert energies.min() >= 0
     assert 2 * energies.sum() == pytest.approx(beam.evaluate([design])[0], rel=1e-6)

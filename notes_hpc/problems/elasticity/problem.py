@@ -1,261 +1,71 @@
-"""Minimum compliance at a given volume, for any supports, loads and passive regions."""
+"""The structures that jobs name: their physics, joined to their searches, training data and exports.
 
-from abc import abstractmethod
-from collections.abc import Collection, Mapping
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+Those are imported only when they are used, so that planning a job loads neither numba nor SciPy.
+"""
 
-import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import Field, PositiveFloat, PrivateAttr, model_validator
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
 
 from notes_hpc.arrays import Floats
-from notes_hpc.errors import InputError, require_extra
-from notes_hpc.problems.base import Cost, Metrics, Problem
-from notes_hpc.problems.elasticity import direct_cost
+from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.problems.elasticity.beam import BeamPhysics
+from notes_hpc.problems.elasticity.custom_structure import CustomStructure
+from notes_hpc.problems.elasticity.data import coverage
+from notes_hpc.problems.elasticity.data.paper_recipe import PaperBeamRecipe
 from notes_hpc.problems.elasticity.export.options import PartOptions
-from notes_hpc.problems.elasticity.petsc_syntax import parse_options
-from notes_hpc.problems.elasticity.structure import Edge, Structure, young_modulus_slope
-from notes_hpc.problems.elasticity.workspace import Workspace, load_kernels, workspace_of
+from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from mpi4py.MPI import Intracomm
 
-    from notes_hpc.problems.elasticity.projection import ConeFilter
+class StructureProblem(Elasticity):
+    """The searches and exports that all structures share."""
 
-MAX_SIDE_ELEMENTS = 16384
-MAX_ELEMENTS = 8192 * 8192
-# solver = "auto" turns to PETSc above this many elements.
-PETSC_CROSSOVER_ELEMENTS = 1536 * 1024
-DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
-
-_GREY_RANGE = (0.1, 0.9)
-
-
-class Elasticity(Problem):
-    """A subclass says where the supports, loads and passive regions are, in `build_structure`."""
-
-    maximise = False
-    objective_name = "compliance"
-    code_settings = ("petsc_options",)
-    any_grid = True
-    device_members = ("shape", "build_structure")
     export_options = PartOptions
 
-    width: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
-    height: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)]
-    volume: Annotated[float, Field(gt=0, lt=1)]  # of the elements that are not passive, before filtering
-    filter_radius: PositiveFloat = DEFAULT_FILTER_RADIUS_ELEMENTS
-    filter_unit: Literal["elements", "height"] = "elements"
-
-    solver: Literal["auto", "direct", "petsc"] = "auto"
-    petsc_options: str = ""
-    ranks: Annotated[int, Field(ge=1)] = 1  # that share one solve
-
-    _communicator: Any = PrivateAttr(default=None)
-
-    @model_validator(mode="after")
-    def _check_combinations(self) -> Self:
-        if self.width * self.height > MAX_ELEMENTS:
-            raise ValueError(
-                f"a grid of {self.width} x {self.height} is past the limit of {MAX_ELEMENTS:,} elements"
-            )
-        if self.solver == "direct" and self.ranks > 1:
-            raise ValueError(f'solver = "direct" runs on one rank, not ranks = {self.ranks}: use "petsc"')
-        if self.solver == "direct" and self.petsc_options:
-            raise ValueError('petsc_options have no effect with solver = "direct"')
-        parse_options(self.petsc_options)
-        if self.filter_unit == "height" and self.filter_radius > 1:
-            raise ValueError(
-                f'filter_radius = {self.filter_radius} must be at most 1 with filter_unit = "height"'
-            )
-        return self
-
-    def identity(self) -> dict[str, Any]:
-        used = {"solver": "petsc"} if self.uses_petsc else {"solver": "direct", "petsc_options": ""}
-        return super().identity() | used
-
-    @abstractmethod
-    def build_structure(self) -> Structure: ...
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.height, self.width
-
-    @property
-    def case_count(self) -> int:
-        """Known without building the structure, for forecasts."""
-        return 1
-
-    @property
-    def symmetry_edges(self) -> tuple[Edge, ...]:
-        """The edges that are planes of symmetry: the design mirrored in them is the whole part."""
-        return self.structure.symmetry_edges
-
-    @property
-    def filter_radius_elements(self) -> float:
-        return self.filter_radius * (self.height if self.filter_unit == "height" else 1)
-
-    @property
-    def uses_petsc(self) -> bool:
-        if self.solver == "auto":
-            return self.ranks > 1 or self.width * self.height > PETSC_CROSSOVER_ELEMENTS
-        return self.solver == "petsc"
-
-    @property
-    def structure(self) -> Structure:
-        return self._workspace.structure
-
-    @property
-    def cone_filter(self) -> "ConeFilter":
-        return _cone_filter(self.shape, self.filter_radius_elements)
-
-    def check_installed(self) -> None:
-        if self.uses_petsc:
-            require_extra("petsc", "petsc4py", "mpi4py")
-
-    def prepare(self) -> None:
-        for cases in {1, min(self.case_count, 2)}:  # a refinement takes one case at a time
-            load_kernels(cases, min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
-        if "solver" not in vars(self._workspace):
-            self.project(np.zeros((1, *self.shape)))
-            self._workspace.solver  # noqa: B018 - builds it
-
-    def cost(self) -> Cost:
-        if not self.uses_petsc:
-            return direct_cost.forecast(self.width, self.height, self.case_count)
-        from notes_hpc.problems.elasticity import petsc_cost
-
-        return petsc_cost.forecast(self.width, self.height, self.ranks, self.case_count)
-
-    def on(self, communicator: "Intracomm") -> Self:
-        if communicator.Get_size() != self.ranks:
-            raise InputError(f"ranks = {self.ranks}, but the communicator has {communicator.Get_size()}")
-        shared = self.model_copy()
-        shared._communicator = communicator
-        return shared
-
-    def project(self, logits: ArrayLike) -> Floats:
-        batch = self.as_batch(logits, "logits")
-        densities = np.empty_like(batch)
-        for row, one in enumerate(batch):
-            densities[row] = self.filtered(self.fractions(one))
-        return densities
-
-    def evaluate(self, designs: ArrayLike) -> Floats:
-        batch = self.as_batch(designs, "densities", fractions=True)
-        workspace = self._workspace
-        return np.array([workspace.solver.compliance(workspace.structure.moduli(one)) for one in batch])
-
-    def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
-        """The compliance of each projected design, and its gradient by the logits."""
-        from notes_hpc.problems.elasticity.projection import volume_sigmoid_transpose
-
-        batch = self.as_batch(logits, "logits")
-        compliances, by_logits = np.empty(len(batch)), np.zeros_like(batch)
-        free = self._workspace.free
-        for row, one in enumerate(batch):
-            fractions = self.fractions(one)
-            compliances[row], by_densities = self.compliance_with_gradient(self.filtered(fractions))
-            by_fractions = self.cone_filter.transpose(by_densities)
-            by_logits[row][free] = volume_sigmoid_transpose(fractions[free], by_fractions[free])
-        return compliances, by_logits
-
     def optimisers(self) -> Mapping[str, Optimiser]:
-        from notes_hpc.problems.elasticity.optimisers import descend
+        from notes_hpc.problems.elasticity.search.topopt import descend
 
         return {"optimality": partial(descend, self)}
 
     def refiner(self) -> Refiner:
-        from notes_hpc.problems.elasticity.refiner import StructureRefiner
+        from notes_hpc.problems.elasticity.search.refiner import StructureRefiner
 
         return StructureRefiner(self)
 
-    @classmethod
-    def conditions_of(cls, settings: Mapping[str, Any]) -> dict[str, float]:
-        units_in_height = settings["height"] if settings["filter_unit"] == "elements" else 1
-        radius_heights = settings["filter_radius"] / units_in_height
-        return {"volume": settings["volume"], "filter_radius_heights": radius_heights}
-
     def space(self, name: str) -> Space:
-        from notes_hpc.problems.elasticity.optimisers import fractions_space
+        from notes_hpc.problems.elasticity.search.optimality import fractions_space
 
         return {"fractions": fractions_space}[name](self)
-
-    # The steps below take one (height, width) array, unchecked, for optimisers that know the physics.
-
-    def fractions(self, logits: Floats) -> Floats:
-        """The material in each element before filtering."""
-        from notes_hpc.problems.elasticity.projection import volume_sigmoid
-
-        free = self._workspace.free
-        if isinstance(free, slice):
-            return volume_sigmoid(logits, self.volume)
-        fractions = self.structure.passive_solid.astype(np.float64)
-        fractions[free] = volume_sigmoid(logits[free], self.volume)
-        return fractions
-
-    def filtered(self, fractions: Floats) -> Floats:
-        return self._with_passive(self.cone_filter.apply(fractions))
-
-    def compliance_with_gradient(self, densities: Floats) -> tuple[float, Floats]:
-        """The gradient is by the densities, and zero on passive elements."""
-        from notes_hpc.problems.elasticity.strain import weighted_energies
-
-        workspace = self._workspace
-        structure = workspace.structure
-        displacements = workspace.solver.displacements(structure.moduli(densities))
-        by_densities = young_modulus_slope(densities) * weighted_energies(
-            displacements, -structure.case_weights
-        )
-        if not structure.is_all_designed:
-            by_densities = np.where(structure.designed, by_densities, 0)
-        return structure.compliance(displacements), by_densities
-
-    def assess(self, design: Floats, objective: float) -> Metrics:
-        grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
-        metrics: Metrics = {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
-        if self.case_count > 1:
-            displacements = self._workspace.solver.displacements(self.structure.moduli(design))
-            metrics |= {f"compliance_{n}": self.structure.work(n, u) for n, u in enumerate(displacements)}
-        return metrics
-
-    def with_shape(self, shape: tuple[int, ...]) -> Self:
-        return type(self)(**dict(self) | {"height": shape[0], "width": shape[1]})
 
     def export_files(self, design: Floats, formats: Collection[str], options: PartOptions) -> Exported:
         from notes_hpc.problems.elasticity.export.part import export_part
 
         return export_part(self, design, formats, options)
 
-    def draw(self, axes: "Axes", design: Floats) -> None:
-        super().draw(axes, design)
-        axes.set_aspect("equal")
 
-    def draw_field(self, axes: "Axes", design: Floats) -> bool:
-        from notes_hpc.problems.elasticity import energy_map
+class MBBBeam(BeamPhysics, StructureProblem):
+    """Minimise the compliance of half an MBB beam at a given volume: `kind = "mbb"`."""
 
-        return energy_map.affordable(self.width, self.height) and energy_map.draw(
-            axes, self.structure, self._with_passive(design)
-        )
+    shipped_decoder = "mbb"
 
-    def _with_passive(self, densities: Floats) -> Floats:
-        free = self._workspace.free
-        return (
-            densities if isinstance(free, slice) else np.where(free, densities, self.structure.passive_solid)
-        )
+    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
+        return coverage.recipe_for_beam(self, table)
 
-    @property
-    def _workspace(self) -> Workspace:
-        return workspace_of(self)
+    def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
+        return coverage.why_not_covered(self, None, recipe)
+
+    def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
+        return {"paper": PaperBeamRecipe}
 
 
-@lru_cache(maxsize=4)
-def _cone_filter(shape: tuple[int, int], radius_elements: float) -> "ConeFilter":
-    from notes_hpc.problems.elasticity.projection import ConeFilter
+class ElasticStructure(CustomStructure, StructureProblem):
+    """Minimise the weighted compliance of a plane part under your own loads: `kind = "elasticity"`."""
 
-    return ConeFilter(shape, radius_elements)
+    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
+        return coverage.recipe_for_structure(self, table)
+
+    def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
+        return coverage.why_not_covered(self, self.layout, recipe)

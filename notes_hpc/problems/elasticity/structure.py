@@ -88,14 +88,15 @@ class Structure:
         young = young_modulus(densities)
         return young if self.is_all_designed else np.where(self.designed, young, self.passive_solid)
 
+    def with_forced(self, designed_values: Floats) -> Floats:
+        """Spread one value for each designed element over the grid, with 1 in forced solid and 0 in void."""
+        values = self.passive_solid.astype(np.float64)
+        values[self.designed] = designed_values
+        return values
+
     def work(self, case: int, displacements: Floats) -> float:
         """f'u for one load case."""
         return float((self._forces[case] * displacements.take(self.loaded)).sum())
-
-    def compliance(self, displacements: Floats) -> float:
-        return float(
-            sum(w * self.work(case, displacements[case]) for case, w in enumerate(self.case_weights))
-        )
 
 
 class Solver(Protocol):

@@ -9,7 +9,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from notes_hpc import InputError, MBBBeam
-from notes_hpc.problems.elasticity import problem as elasticity
+from notes_hpc.problems.elasticity import physics as elasticity
 from notes_hpc.problems.elasticity.structure import Structure
 
 

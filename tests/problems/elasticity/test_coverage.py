@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from notes_hpc import InputError, MBBBeam
-from notes_hpc.problems.elasticity.dataset import BeamRecipe
-from notes_hpc.problems.elasticity.described import ElasticStructure
+from notes_hpc.problems.elasticity.data.recipes import BeamRecipe
+from notes_hpc.problems.elasticity.problem import ElasticStructure
 
 SHIPPED = BeamRecipe().identity()
 QUICK = {"width": 24, "height": 24, "starts": 2, "restarts": 3, "solves": 20}

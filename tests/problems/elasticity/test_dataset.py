@@ -3,8 +3,8 @@ import pytest
 
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.dataset import Samples
-from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.dataset import BeamRecipe
+from notes_hpc.problems.elasticity.data.recipes import BeamRecipe
+from notes_hpc.problems.elasticity.problem import MBBBeam
 
 SMALL = {"width": 48, "height": 16, "volumes": [0.4, 0.6], "starts": 2, "restarts": 8, "solves": 20}
 

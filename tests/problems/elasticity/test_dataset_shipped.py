@@ -6,8 +6,8 @@ import pytest
 
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.decoders.settings import TrainingSettings
-from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.dataset import BeamRecipe
+from notes_hpc.problems.elasticity.data.recipes import BeamRecipe
+from notes_hpc.problems.elasticity.problem import MBBBeam
 
 ROOT = Path(__file__).parents[3]
 

@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.linalg import splu
 
 from notes_hpc import MBBBeam
-from notes_hpc.problems.elasticity import direct_cost
-from notes_hpc.problems.elasticity.direct import VOID_TOLERANCE, DirectSolver
+from notes_hpc.problems.elasticity.direct import cost as direct_cost
+from notes_hpc.problems.elasticity.direct.solver import VOID_TOLERANCE, DirectSolver
 from notes_hpc.problems.elasticity.strain import nodal_forces, unit_energies
 from notes_hpc.problems.elasticity.structure import CORNERS, Structure, element_stiffness, young_modulus
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.optimality import OptimalityState, optimise
+from notes_hpc.problems.elasticity.problem import MBBBeam
+from notes_hpc.problems.elasticity.search.optimality import OptimalityState, optimise
 from notes_hpc.problems.elasticity.structure import Structure
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import LOCAL_MPI, mpiexec
 
-from notes_hpc.problems.elasticity.petsc_start import variables_for_mpi
+from notes_hpc.problems.elasticity.multigrid.start import variables_for_mpi
 
 ON_RANKS = """
 import json, weakref
@@ -112,13 +112,13 @@ def test_a_plain_process_keeps_its_signals_arguments_and_environment_and_opens_n
 
 
 def test_a_missing_petsc4py_names_the_install_command():
-    code = "import sys; sys.modules['petsc4py'] = None; import notes_hpc.problems.elasticity.petsc_solver"
+    code = "import sys; sys.modules['petsc4py'] = None; import notes_hpc.problems.elasticity.multigrid.solver"
     assert "pip install '.[petsc]'" in run(sys.executable, "-c", code).stderr.splitlines()[-1]
 
 
 def test_a_forecast_imports_neither_petsc_nor_numba():
     code = (
-        "import sys; from notes_hpc.problems.elasticity.petsc_cost import forecast;"
+        "import sys; from notes_hpc.problems.elasticity.multigrid.cost import forecast;"
         "assert forecast(3072, 1024, 4).seconds < forecast(3072, 1024, 1).seconds;"
         "assert not {'petsc4py', 'mpi4py', 'numba'} & sys.modules.keys()"
     )

@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage, sparse
 
 from notes_hpc import InputError, MBBBeam
-from notes_hpc.problems.elasticity import petsc_cost
-from notes_hpc.problems.elasticity.direct import DirectSolver
-from notes_hpc.problems.elasticity.petsc_solver import PetscSolver
-from notes_hpc.problems.elasticity.petsc_start import PETSc
-from notes_hpc.problems.elasticity.petsc_system import System
+from notes_hpc.problems.elasticity.direct.solver import DirectSolver
+from notes_hpc.problems.elasticity.multigrid import cost as petsc_cost
+from notes_hpc.problems.elasticity.multigrid.solver import PetscSolver
+from notes_hpc.problems.elasticity.multigrid.start import PETSc
+from notes_hpc.problems.elasticity.multigrid.system import System
 from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure
 
 MULTIGRID = "-pc_mg_levels 3"

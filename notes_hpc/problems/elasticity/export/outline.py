@@ -15,7 +15,7 @@ from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.layout import Region
+from notes_hpc.problems.elasticity.layout.description import Region
 from notes_hpc.problems.elasticity.structure import Structure
 
 _CIRCLE_SIDES = 256

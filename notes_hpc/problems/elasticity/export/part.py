@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -13,11 +13,9 @@ from notes_hpc.errors import InputError
 from notes_hpc.problems.elasticity.export.formats import as_stl, as_svg, as_vtk
 from notes_hpc.problems.elasticity.export.options import OUTLINE_FORMATS, PartOptions
 from notes_hpc.problems.elasticity.export.outline import Outline, Outliner, covered_shares, mirrored
-from notes_hpc.problems.elasticity.layout import Layout
+from notes_hpc.problems.elasticity.layout.description import Layout
+from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.exports import Exported
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.elasticity.problem import Elasticity
 
 _LOWER_THRESHOLDS = (0.85, 0.7, 0.55, 0.4, 0.25)  # as shares of the one that gives the design's area
 _WORTHWHILE_GAIN = 0.99  # a lower threshold blurs the design, so it must lower the compliance to this share
@@ -36,7 +34,7 @@ class _Part(NamedTuple):
 
 
 def export_part(
-    problem: "Elasticity", design: Floats, formats: Collection[str], options: PartOptions
+    problem: Elasticity, design: Floats, formats: Collection[str], options: PartOptions
 ) -> Exported:
     """Write a (height, width) design as a solid, an outline or a field, and solve the outline again."""
     if not formats:
@@ -89,7 +87,7 @@ def export_part(
     return Exported(files, columns, {"Part": facts}, warning)
 
 
-def _choose(problem: "Elasticity", design: Floats, outliner: Outliner, threshold: float | None) -> _Part:
+def _choose(problem: Elasticity, design: Floats, outliner: Outliner, threshold: float | None) -> _Part:
     """Give the part at `threshold`, or else a sound one with the design's volume."""
     # A store is often exported away from the cluster, so PETSc is used only if the grid needs it.
     problem = type(problem)(**dict(problem) | {"solver": "auto", "ranks": 1})
@@ -132,7 +130,7 @@ def _choose(problem: "Elasticity", design: Floats, outliner: Outliner, threshold
     return best
 
 
-def _refined(problem: "Elasticity") -> "Elasticity":
+def _refined(problem: Elasticity) -> Elasticity:
     """Give the problem on a finer grid where that is cheap, to see members and cuts under an element wide."""
     most = min(_MAX_REFINEMENT, math.isqrt(_MAX_REFINED_ELEMENTS // math.prod(problem.shape)))
     for times in range(most, 1, -1):

@@ -9,11 +9,11 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.numerics.threads import one_blas_thread
-from notes_hpc.problems.elasticity import petsc_cost, petsc_krylov
-from notes_hpc.problems.elasticity.direct import DirectSolver
-from notes_hpc.problems.elasticity.petsc_options import Options
-from notes_hpc.problems.elasticity.petsc_start import PETSc
-from notes_hpc.problems.elasticity.petsc_system import System
+from notes_hpc.problems.elasticity.direct.solver import DirectSolver
+from notes_hpc.problems.elasticity.multigrid import cost, krylov
+from notes_hpc.problems.elasticity.multigrid.options import Options
+from notes_hpc.problems.elasticity.multigrid.start import PETSc
+from notes_hpc.problems.elasticity.multigrid.system import System
 from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:
@@ -59,10 +59,10 @@ class PetscSolver:
         self._options = Options(options)
         self._levels = 1
         if self._options.multigrid:
-            self._levels = self._options.levels or petsc_cost.level_count(structure.width, structure.height)
+            self._levels = self._options.levels or cost.level_count(structure.width, structure.height)
         if self._options.given:
-            petsc_krylov.try_options(self._options, self._communicator, self._levels)
-        self._can_fall_back = structure.width * structure.height <= petsc_cost.MAX_FALLBACK_ELEMENTS
+            krylov.try_options(self._options, self._communicator, self._levels)
+        self._can_fall_back = structure.width * structure.height <= cost.MAX_FALLBACK_ELEMENTS
         self._system: System | None = None
         self._krylov: Any = None
         self.iterations = 0  # of the last call, over its load cases
@@ -104,7 +104,7 @@ class PetscSolver:
         system.assemble(young if self._structure.is_all_designed else np.maximum(young, _LEAST_MODULUS))
         if self._krylov is None:
             limit = _ITERATIONS_BEFORE_FALLBACK if self._can_fall_back else _ITERATIONS_BEFORE_FAILURE
-            self._krylov = petsc_krylov.krylov_solver(system, self._options, limit)
+            self._krylov = krylov.krylov_solver(system, self._options, limit)
         compliance = 0.0
         for case, weight in enumerate(self._structure.case_weights):
             compliance += float(weight) * self._solve_case(system, case, young)
@@ -115,7 +115,7 @@ class PetscSolver:
         return compliance
 
     def _solve_case(self, system: System, case: int, young: Floats) -> float:
-        converged = petsc_krylov.solve(self._krylov, system, case)
+        converged = krylov.solve(self._krylov, system, case)
         self.iterations += self._krylov.its
         if not converged:
             return math.nan

@@ -8,12 +8,13 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.compiling import Compiler
-from notes_hpc.problems.elasticity import void
-from notes_hpc.problems.elasticity.band import BandCholesky
-from notes_hpc.problems.elasticity.direct_cost import MAX_BANDED_ELEMENTS
-from notes_hpc.problems.elasticity.multifrontal import FrontalCholesky
-from notes_hpc.problems.elasticity.strain import nodal_forces, unit_energies
-from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, element_stiffness
+from notes_hpc.problems.elasticity.compliance import compliance
+from notes_hpc.problems.elasticity.direct import void
+from notes_hpc.problems.elasticity.direct.band import BandCholesky
+from notes_hpc.problems.elasticity.direct.cost import MAX_BANDED_ELEMENTS
+from notes_hpc.problems.elasticity.direct.multifrontal import FrontalCholesky
+from notes_hpc.problems.elasticity.strain import nodal_forces, unit_energies, weighted_energies
+from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, element_stiffness, young_modulus
 
 # The most that leaving out the void may add to the compliance, relatively. It is a bound, not an estimate.
 VOID_TOLERANCE = 1e-7
@@ -49,7 +50,7 @@ class DirectSolver:
         self._factor_lock = Lock()
 
     def compliance(self, young: Floats) -> float:
-        return self._structure.compliance(self.displacements(young))
+        return compliance(self._structure, self.displacements(young))
 
     def displacements(self, young: Floats) -> Floats:
         # The kernels check no index.
@@ -122,6 +123,18 @@ class DirectSolver:
         """For one load case, or for a stack of them."""
         size = self._structure.fixed.size
         self._factor.substitute(forces.reshape(-1, size), solution.reshape(-1, size))
+
+
+@cache
+def load_kernels(cases: int, across: int) -> None:
+    """Compile or load every kernel, by solving a small cantilever with void enough to need them all."""
+    fixed, none = np.zeros((across + 1, across + 1, 2), bool), np.zeros((across, across), bool)
+    loads, densities = np.zeros((cases, *fixed.shape)), np.zeros(none.shape)
+    fixed[:, 0], loads[:, 0, -1, 1], densities[0] = True, -1, 1
+    structure = Structure(across, across, fixed, loads, np.ones(cases), none, none)
+    displacements = DirectSolver(structure).displacements(young_modulus(densities))
+    weighted_energies(displacements, structure.case_weights)
+    nodal_forces(densities, displacements[0])
 
 
 @cache

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.numerics.compiling import Compiler
 from notes_hpc.numerics.simd import LANES, VECTOR, add, load, multiply, splat, store, subtract_product
-from notes_hpc.problems.elasticity.dissection import TILE
+from notes_hpc.problems.elasticity.direct.dissection import TILE
 
 type Tile = tuple[Any, ...]
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.simd import LANES
-from notes_hpc.problems.elasticity import frontal, substitution
-from notes_hpc.problems.elasticity.dissection import dissect
+from notes_hpc.problems.elasticity.direct import frontal, substitution
+from notes_hpc.problems.elasticity.direct.dissection import dissect
 from notes_hpc.problems.elasticity.structure import Structure
 
 

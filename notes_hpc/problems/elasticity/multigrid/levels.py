@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from notes_hpc.arrays import Booleans, Floats, Integers
-from notes_hpc.problems.elasticity.petsc_start import PETSc
-from notes_hpc.problems.elasticity.petsc_stencils import Lines, supported
+from notes_hpc.problems.elasticity.multigrid.start import PETSc
+from notes_hpc.problems.elasticity.multigrid.stencils import Lines, supported
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Self
+from itertools import count
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from notes_hpc.arrays import Booleans, Floats
-from notes_hpc.problems.elasticity.optimality import OptimalityState
-from notes_hpc.problems.optimisers import Found, Options, Solves, Space, loss_in
+from notes_hpc.problems.elasticity.physics import Elasticity
+from notes_hpc.problems.elasticity.search.optimality import OptimalityState, iterate
+from notes_hpc.problems.optimisers import Found, Options, Solves, loss_in
 from notes_hpc.problems.refining import LossWindow
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.elasticity.problem import Elasticity
 
 _START_BLUR_SIDES = 0.05  # of the shorter one
 _START_SPREAD = 1.0
@@ -57,26 +56,7 @@ def _blur_within(designed: Booleans, sigma_elements: float) -> Callable[[Floats]
     return blurred
 
 
-def _with_passive(problem: "Elasticity", vector: Floats) -> Floats:
-    fractions = problem.structure.passive_solid.astype(np.float64)
-    fractions[problem.structure.designed] = vector
-    return fractions
-
-
-def fractions_space(problem: "Elasticity") -> Space:
-    """The material in each designed element, before filtering. The optimiser keeps the volume."""
-
-    def densities(vector: Floats) -> Floats:
-        return problem.filtered(_with_passive(problem, vector))
-
-    def with_gradient(vector: Floats) -> tuple[float, Floats]:
-        compliance, by_densities = problem.compliance_with_gradient(densities(vector))
-        return compliance, problem.cone_filter.transpose(by_densities)[problem.structure.designed]
-
-    return Space(lambda vectors: np.array([densities(vector) for vector in vectors]), with_gradient)
-
-
-def descend(problem: "Elasticity", solves: Solves, options: Options, random: np.random.Generator) -> None:
+def descend(problem: Elasticity, solves: Solves, options: Options, random: np.random.Generator) -> None:
     noise = gaussian_filter(random.standard_normal(problem.shape), _START_BLUR_SIDES * min(problem.shape))
     spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
     end = converge(problem, solves, Start(spread * noise), LossWindow.of(_PATIENCE_STEPS), _LEAST_GAIN)
@@ -84,7 +64,7 @@ def descend(problem: "Elasticity", solves: Solves, options: Options, random: np.
 
 
 def converge(
-    problem: "Elasticity",
+    problem: Elasticity,
     solves: Solves,
     start: Start,
     window: LossWindow,
@@ -98,16 +78,21 @@ def converge(
         window = LossWindow(solves.state["window"])
     else:
         state = OptimalityState.start(start.logits[free], problem.volume)
-    loss, step = loss_in("fractions", solves), int(solves.state.get("step", 0))
-    while True:
+    loss, steps = loss_in("fractions", solves), count(int(solves.state.get("step", 0)))
+
+    def solve(state: OptimalityState) -> tuple[float, Floats]:
+        nonlocal window
+        if step := next(steps):
+            solves.mark(solves.state | state._asdict() | {"window": window.losses, "step": np.array(step)})
         if step < start.blur_steps:
             blurred = _blur_within(free, start.blur_elements * math.sqrt(1 - step / start.blur_steps))
             compliance, by_blurred = loss(blurred(state.fractions).clip(0, 1))
-            by_fractions = blurred(by_blurred)
-        else:
-            compliance, by_fractions = loss(state.fractions)
-            window = window.after(compliance)
-        if math.isnan(compliance) or window.has_settled(tolerance) or window.is_hopeless(rival):
-            return Found(_with_passive(problem, state.fractions), window.least)
-        state, step = state.step(by_fractions, problem.volume), step + 1
-        solves.mark(solves.state | state._asdict() | {"window": window.losses, "step": np.array(step)})
+            return compliance, blurred(by_blurred)
+        compliance, by_fractions = loss(state.fractions)
+        window = window.after(compliance)
+        return compliance, by_fractions
+
+    for state, _ in iterate(state, problem.volume, solve):  # noqa: B007, B020 - the last state is the result
+        if window.has_settled(tolerance) or window.is_hopeless(rival):
+            break
+    return Found(problem.structure.with_forced(state.fractions), window.least)

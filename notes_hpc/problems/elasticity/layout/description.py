@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from notes_hpc.arrays import Booleans, Floats
-from notes_hpc.problems.elasticity.shapes import Grid, Point, Positive, Shape
+from notes_hpc.problems.elasticity.layout.shapes import Grid, Point, Positive, Shape
 from notes_hpc.problems.elasticity.structure import Structure
 from notes_hpc.settings import Settings
 

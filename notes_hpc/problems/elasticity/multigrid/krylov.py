@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from notes_hpc.errors import InputError
-from notes_hpc.problems.elasticity.petsc_options import Options
-from notes_hpc.problems.elasticity.petsc_start import PETSc
-from notes_hpc.problems.elasticity.petsc_system import System
+from notes_hpc.problems.elasticity.multigrid.options import Options
+from notes_hpc.problems.elasticity.multigrid.start import PETSc
+from notes_hpc.problems.elasticity.multigrid.system import System
 from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:

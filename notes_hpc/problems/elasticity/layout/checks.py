@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from notes_hpc.arrays import Booleans
-from notes_hpc.problems.elasticity.layout import Layout, LoadCase
-from notes_hpc.problems.elasticity.shapes import Grid, Shape, elements_around
+from notes_hpc.problems.elasticity.layout.description import Layout, LoadCase
+from notes_hpc.problems.elasticity.layout.shapes import Grid, Shape, elements_around
 
 
 @lru_cache(maxsize=64)

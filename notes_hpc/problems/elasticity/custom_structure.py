@@ -1,18 +1,16 @@
 """A structure whose supports, loads and forced regions are settings: `kind = "elasticity"`."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.base import Metrics
-from notes_hpc.problems.dataset import DatasetRecipe
-from notes_hpc.problems.elasticity import markings
-from notes_hpc.problems.elasticity.layout import Layout
-from notes_hpc.problems.elasticity.layout_checks import first_fault
-from notes_hpc.problems.elasticity.problem import Elasticity
-from notes_hpc.problems.elasticity.shapes import Grid
+from notes_hpc.problems.elasticity.drawing import draw_markings
+from notes_hpc.problems.elasticity.layout.checks import first_fault
+from notes_hpc.problems.elasticity.layout.description import Layout
+from notes_hpc.problems.elasticity.layout.shapes import Grid
+from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 _ATTACHING_DENSITY = 0.3  # a member one element thick peaks near 0.5 under the default filter
 
 
-class ElasticStructure(Layout, Elasticity):
+class CustomStructure(Layout, Elasticity):
     """Minimises the weighted sum of the load cases' compliances."""
 
     @model_validator(mode="after")
@@ -56,14 +54,4 @@ class ElasticStructure(Layout, Elasticity):
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         super().draw(axes, design)
-        markings.draw(axes, self.structure)
-
-    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
-        from notes_hpc.problems.elasticity.coverage import recipe_for_structure
-
-        return recipe_for_structure(self, table)
-
-    def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
-        from notes_hpc.problems.elasticity.coverage import why_not_covered
-
-        return why_not_covered(self, self.layout, recipe)
+        draw_markings(axes, self.structure)

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.resampling import resampled
-from notes_hpc.problems.elasticity.optimality import LOGIT_BOUND
+from notes_hpc.problems.elasticity.search.optimality import LOGIT_BOUND
 
 
 def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:

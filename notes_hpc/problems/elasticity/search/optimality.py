@@ -4,13 +4,17 @@ At an optimum, every element that is neither full nor empty saves the same compl
 A step moves each logit by the logarithm of its own saving over that common price, which the volume sets.
 """
 
+import math
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import brentq
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.problem import Elasticity
+from notes_hpc.problems.elasticity.physics import Elasticity
+from notes_hpc.problems.optimisers import Space
 
 # The sigmoid is stretched to reach 0 and 1 here, so that an edge moves on without a long climb from the void.
 LOGIT_BOUND = 4.0
@@ -73,6 +77,32 @@ class OptimalityState(NamedTuple):
         return type(self)(logits, step_sizes, logits - self.logits)
 
 
+def fractions_space(problem: Elasticity) -> Space:
+    """Describe a design by the material in each designed element before filtering, whatever its volume."""
+    structure = problem.structure
+
+    def densities(vector: Floats) -> Floats:
+        return problem.filtered(structure.with_forced(vector))
+
+    def with_gradient(vector: Floats) -> tuple[float, Floats]:
+        compliance, by_densities = problem.compliance_with_gradient(densities(vector))
+        return compliance, problem.cone_filter.transpose(by_densities)[structure.designed]
+
+    return Space(lambda vectors: np.array([densities(vector) for vector in vectors]), with_gradient)
+
+
+def iterate(
+    state: OptimalityState, volume: float, solve: Callable[[OptimalityState], tuple[float, Floats]]
+) -> Iterator[tuple[OptimalityState, float]]:
+    """Yield each state with its compliance, up to the first that fails. `solve` gives the gradient too."""
+    while True:
+        compliance, by_fractions = solve(state)
+        yield state, compliance
+        if not math.isfinite(compliance):
+            return
+        state = state.step(by_fractions, volume)
+
+
 class Optimum(NamedTuple):
     compliance: float
     fractions: Floats  # (height, width), before filtering
@@ -80,17 +110,11 @@ class Optimum(NamedTuple):
 
 def optimise(problem: Elasticity, logits: Floats, solves: int) -> Optimum:
     """The best design met in `solves` steps from (height, width) `logits`. A failed solve ends the search."""
-    structure = problem.structure
-    free = structure.designed
-    state = OptimalityState.start(logits[free], problem.volume)
-    fractions = structure.passive_solid.astype(np.float64)
-    best = Optimum(np.inf, fractions)
-    for _ in range(solves):
-        fractions[free] = state.fractions
-        compliance, by_densities = problem.compliance_with_gradient(problem.filtered(fractions))
-        if not np.isfinite(compliance):
-            break
-        if compliance < best.compliance:
-            best = Optimum(compliance, fractions.copy())
-        state = state.step(problem.cone_filter.transpose(by_densities)[free], problem.volume)
-    return best
+    structure, with_gradient = problem.structure, fractions_space(problem).with_gradient
+    best, least = OptimalityState.start(logits[structure.designed], problem.volume), math.inf
+    for state, compliance in islice(
+        iterate(best, problem.volume, lambda one: with_gradient(one.fractions)), solves
+    ):
+        if compliance < least:
+            best, least = state, compliance
+    return Optimum(least, structure.with_forced(best.fractions))

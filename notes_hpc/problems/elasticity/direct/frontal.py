@@ -12,8 +12,8 @@ import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.numerics.simd import LANES, load
-from notes_hpc.problems.elasticity.dissection import LEAF_ELEMENTS, TILE, Dissection
-from notes_hpc.problems.elasticity.tiles import (
+from notes_hpc.problems.elasticity.direct.dissection import LEAF_ELEMENTS, TILE, Dissection
+from notes_hpc.problems.elasticity.direct.tiles import (
     add_expanded,
     add_pair,
     at,

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.dataset import BeamRecipe, StructureRecipe
-from notes_hpc.problems.elasticity.described import ElasticStructure
-from notes_hpc.problems.elasticity.layout import Layout
-from notes_hpc.problems.elasticity.layout_checks import first_fault
-from notes_hpc.problems.elasticity.problem import MAX_SIDE_ELEMENTS, Elasticity
-from notes_hpc.problems.elasticity.shapes import proportioned
+from notes_hpc.problems.elasticity.beam import BeamPhysics
+from notes_hpc.problems.elasticity.custom_structure import CustomStructure
+from notes_hpc.problems.elasticity.data.recipes import BeamRecipe, StructureRecipe
+from notes_hpc.problems.elasticity.layout.checks import first_fault
+from notes_hpc.problems.elasticity.layout.description import Layout
+from notes_hpc.problems.elasticity.layout.shapes import proportioned
+from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 
 _MAX_STRETCH = 1.25  # of the aspect ratio
 _MAX_VOLUME_GAP = 0.06  # to the nearest volume in the data
@@ -36,7 +36,7 @@ def why_not_covered(problem: Elasticity, layout: Layout | None, recipe: Mapping[
     return ""
 
 
-def recipe_for_beam(beam: MBBBeam, table: Mapping[str, Any]) -> BeamRecipe:
+def recipe_for_beam(beam: BeamPhysics, table: Mapping[str, Any]) -> BeamRecipe:
     """The shipped decoder's recipe, unless a grid or volumes that `table` leaves open would not suit."""
     shipped = BeamRecipe()
     grid_suits = {"width", "height"} & table.keys() or _aspect_is_near(beam, shipped.width / shipped.height)
@@ -49,7 +49,7 @@ def recipe_for_beam(beam: MBBBeam, table: Mapping[str, Any]) -> BeamRecipe:
     return _suited(beam, grid, table)
 
 
-def recipe_for_structure(problem: ElasticStructure, table: Mapping[str, Any]) -> BeamRecipe:
+def recipe_for_structure(problem: CustomStructure, table: Mapping[str, Any]) -> BeamRecipe:
     layout, aspect = problem.layout, problem.size[0] / problem.size[1]
     grids = (_grid(aspect, refinement) for refinement in _REFINEMENTS)
     grid = next((grid for grid in grids if not first_fault(layout, *grid)), (problem.width, problem.height))

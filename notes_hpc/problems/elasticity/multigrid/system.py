@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.petsc_levels import Level
-from notes_hpc.problems.elasticity.petsc_start import PETSc
-from notes_hpc.problems.elasticity.petsc_stencils import assembled, coarsened
+from notes_hpc.problems.elasticity.multigrid.levels import Level
+from notes_hpc.problems.elasticity.multigrid.start import PETSc
+from notes_hpc.problems.elasticity.multigrid.stencils import assembled, coarsened
 from notes_hpc.problems.elasticity.strain import unit_energies
 from notes_hpc.problems.elasticity.structure import CORNERS, Structure, element_stiffness
 

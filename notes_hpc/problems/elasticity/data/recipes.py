@@ -9,15 +9,15 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.errors import RunError
 from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples
-from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.described import ElasticStructure
-from notes_hpc.problems.elasticity.layout import Layout
-from notes_hpc.problems.elasticity.layout_checks import first_fault
-from notes_hpc.problems.elasticity.problem import MAX_SIDE_ELEMENTS, Elasticity
-from notes_hpc.problems.elasticity.shapes import proportioned
+from notes_hpc.problems.elasticity.beam import BeamPhysics
+from notes_hpc.problems.elasticity.custom_structure import CustomStructure
+from notes_hpc.problems.elasticity.layout.checks import first_fault
+from notes_hpc.problems.elasticity.layout.description import Layout
+from notes_hpc.problems.elasticity.layout.shapes import proportioned
+from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 
 if TYPE_CHECKING:
-    from notes_hpc.problems.elasticity.optimality import Optimum
+    from notes_hpc.problems.elasticity.search.optimality import Optimum
 
 type Side = Annotated[int, Field(ge=2, le=MAX_SIDE_ELEMENTS)]
 type Volume = Annotated[float, Field(gt=0, lt=1)]
@@ -78,8 +78,8 @@ class BeamRecipe(DatasetRecipe):
         return self
 
     def generate(self, batch: int) -> Samples:
-        from notes_hpc.problems.elasticity.optimality import optimise
-        from notes_hpc.problems.elasticity.starts import perturbed_logits
+        from notes_hpc.problems.elasticity.search.optimality import optimise
+        from notes_hpc.problems.elasticity.search.starts import perturbed_logits
 
         random = np.random.default_rng([self.seed, batch])
         radius = self.filter_radii[batch % len(self.filter_radii)]
@@ -124,15 +124,15 @@ class BeamRecipe(DatasetRecipe):
         return self._build({"width": self.width, "height": self.height, "volume": self.volumes[0]} | changes)
 
     def _build(self, settings: dict[str, Any]) -> Elasticity:
-        return MBBBeam(**settings)
+        return BeamPhysics(**settings)
 
     def _draft_grid(self) -> tuple[int, int]:
         return self.width // 2, self.height // 2
 
     def _first_population(self, random: np.random.Generator, fine: Elasticity) -> list["Optimum"]:
         """Random starts settle on a grid of half the size first, which leaves fewer thin members."""
-        from notes_hpc.problems.elasticity.optimality import optimise
-        from notes_hpc.problems.elasticity.starts import random_logits, refined_logits
+        from notes_hpc.problems.elasticity.search.optimality import optimise
+        from notes_hpc.problems.elasticity.search.starts import random_logits, refined_logits
 
         width, height = self._draft_grid()
         coarse = self._problem(width=width, height=height, volume=fine.volume)
@@ -167,7 +167,7 @@ class StructureRecipe(BeamRecipe):
     restarts: Restarts = 40
 
     def _build(self, settings: dict[str, Any]) -> Elasticity:
-        return ElasticStructure(**dict(self.layout), **settings) if self.layout else MBBBeam(**settings)
+        return CustomStructure(**dict(self.layout), **settings) if self.layout else BeamPhysics(**settings)
 
     def _draft_grid(self) -> tuple[int, int]:
         if not self.layout:

@@ -2,9 +2,9 @@
 
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.simd import LANES, load, multiply, splat, store, subtract_product
-from notes_hpc.problems.elasticity.dissection import TILE, Dissection
-from notes_hpc.problems.elasticity.frontal import Factor, column_start, tile_count
-from notes_hpc.problems.elasticity.tiles import (
+from notes_hpc.problems.elasticity.direct.dissection import TILE, Dissection
+from notes_hpc.problems.elasticity.direct.frontal import Factor, column_start, tile_count
+from notes_hpc.problems.elasticity.direct.tiles import (
     at,
     inlined,
     kernel,

@@ -1,7 +1,7 @@
 """How the PETSc solver treats a grid, and what that costs. Planning a job imports nothing heavier."""
 
 from notes_hpc.problems.base import Cost
-from notes_hpc.problems.elasticity import direct_cost
+from notes_hpc.problems.elasticity.direct import cost as direct_cost
 
 # The coarsest grid must still resolve a design's members: with a tiny one, CG takes ten times the steps.
 _MIN_COARSE_ELEMENTS = 8192

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.optimisers import Start, converge
-from notes_hpc.problems.elasticity.starts import perturbed_logits, smooth_noise, softened_logits
+from notes_hpc.problems.elasticity.physics import Elasticity
+from notes_hpc.problems.elasticity.search.starts import perturbed_logits, smooth_noise, softened_logits
+from notes_hpc.problems.elasticity.search.topopt import Start, converge
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, Found, Solves
 from notes_hpc.problems.refining import LossWindow, Refiner
-
-if TYPE_CHECKING:
-    from notes_hpc.problems.elasticity.problem import Elasticity
 
 _START_BLUR_SIDES = 0.012
 _FRESH_NOISE_LOGITS, _FRESH_NOISE_SIDES = (0.05, 0.3), 0.05
@@ -28,7 +25,7 @@ _FAR_VOLUME, _FAR_FILTER_LENGTH = 0.5, 2.0
 class StructureRefiner(Refiner):
     """A descent starts from logits and ends at fractions, both (height, width)."""
 
-    def __init__(self, problem: "Elasticity") -> None:
+    def __init__(self, problem: Elasticity) -> None:
         self._problem = problem
 
     def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from notes_hpc.errors import InputError
-from notes_hpc.problems.elasticity.petsc_start import PETSc
-from notes_hpc.problems.elasticity.petsc_syntax import parse_options
+from notes_hpc.problems.elasticity.multigrid.start import PETSc
+from notes_hpc.problems.elasticity.multigrid.syntax import parse_options
 from notes_hpc.settings import digest
 
 _DEFAULTS: dict[str, str | None] = {

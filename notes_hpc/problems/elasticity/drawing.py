@@ -1,10 +1,11 @@
-"""Supports, loads and forced regions, drawn over a design so that a mistake in a job file shows."""
+"""Pictures of a structure: its supports, loads and forced regions, and where it stores strain energy."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from notes_hpc.problems.elasticity.shapes import elements_around
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.layout.shapes import elements_around
 from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:
@@ -15,10 +16,11 @@ _CASE_COLOURS = ("tab:red", "tab:orange", "tab:purple", "tab:pink", "tab:brown")
 _SUPPORT_MARKERS = {(True, True): "s", (True, False): ">", (False, True): "^"}
 _MOST_ARROWS = 7  # for a load case
 _ARROW_SIDES = 0.15
+_DECADES = 1.5
 _OVERHANGING: dict[str, Any] = {"clip_on": False, "in_layout": False}
 
 
-def draw(axes: "Axes", structure: Structure) -> None:
+def draw_markings(axes: "Axes", structure: Structure) -> None:
     """The axes count elements, with the first one's centre at the origin, as an image's do."""
     axes.imshow(_TINTS[structure.designed.view(np.uint8)])
     axes.set_autoscale_on(False)
@@ -44,3 +46,20 @@ def draw(axes: "Axes", structure: Structure) -> None:
             width=0.015,
             **_OVERHANGING,
         )
+
+
+def draw_strain_energy(axes: "Axes", structure: Structure, densities: Floats) -> bool:
+    """The energy against that of a typical unit of material, faded where there is no material."""
+    from notes_hpc.problems.elasticity.compliance import strain_energies
+    from notes_hpc.problems.elasticity.direct.solver import DirectSolver
+
+    displacements = DirectSolver(structure, skip_void=False).displacements(structure.moduli(densities))
+    energies = strain_energies(structure, densities, displacements)
+    if not energies.sum() > 0:
+        return False
+    decades = np.log10(np.maximum(energies / (energies.sum() / densities.sum()), 1e-30))
+    image = axes.imshow(decades, cmap="inferno", vmin=-_DECADES, vmax=_DECADES, alpha=densities.clip(0, 1))
+    axes.set(xticks=[], yticks=[])
+    bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.02, 0, 0.03, 1)), label="strain energy\n/ mean")
+    bar.set_ticks([-1, 0, 1], labels=["0.1", "1", "10"])
+    return True

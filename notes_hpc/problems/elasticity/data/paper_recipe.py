@@ -1,6 +1,6 @@
 """The NOTES paper's training beams: pixel L-BFGS optima, each started from an erosion of the last."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -8,8 +8,8 @@ from pydantic import PositiveInt
 
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
-from notes_hpc.problems.elasticity.beam import MBBBeam
-from notes_hpc.problems.elasticity.dataset import Side, Volume
+from notes_hpc.problems.elasticity.beam import BeamPhysics
+from notes_hpc.problems.elasticity.data.recipes import Side, Volume
 from notes_hpc.problems.optimisers import lbfgs
 from notes_hpc.problems.recipes.paper import PAPER_SCHEDULE
 
@@ -70,8 +70,8 @@ class PaperBeamRecipe(DatasetRecipe):
             np.array([1 - _eroded(1 - design) for design in designs]),
         ]
 
-    def _beam(self) -> MBBBeam:
-        return MBBBeam(width=self.width, height=self.height, volume=self.volume)
+    def _beam(self) -> BeamPhysics:
+        return BeamPhysics(width=self.width, height=self.height, volume=self.volume)
 
 
 def _eroded[Design: (Floats, Singles)](design: Design) -> Design:
@@ -80,6 +80,3 @@ def _eroded[Design: (Floats, Singles)](design: Design) -> Design:
 
     eroded: Design = grey_erosion(design, footprint=_NEIGHBOURS)
     return eroded
-
-
-RECIPES: Mapping[str, Callable[..., DatasetRecipe]] = {"paper": PaperBeamRecipe}

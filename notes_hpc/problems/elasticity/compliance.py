@@ -1,0 +1,29 @@
+"""The objective, compliance, as a function of a structure's response.
+
+Densities are (height, width), and displacements (cases, height + 1, width + 1, 2).
+"""
+
+import numpy as np
+
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.strain import weighted_energies
+from notes_hpc.problems.elasticity.structure import Structure, young_modulus_slope
+
+
+def compliance(structure: Structure, displacements: Floats) -> float:
+    """Sum the work f'u of each load case, times its weight."""
+    return float(sum(w * structure.work(n, displacements[n]) for n, w in enumerate(structure.case_weights)))
+
+
+def compliance_gradient(structure: Structure, densities: Floats, displacements: Floats) -> Floats:
+    """Differentiate the compliance by the densities, with zeros on forced elements.
+
+    It needs no further solve, because the adjoint of a compliance is the displacement itself.
+    """
+    by_densities = young_modulus_slope(densities) * weighted_energies(displacements, -structure.case_weights)
+    return by_densities if structure.is_all_designed else np.where(structure.designed, by_densities, 0)
+
+
+def strain_energies(structure: Structure, densities: Floats, displacements: Floats) -> Floats:
+    """Give each element's strain energy, weighted over the load cases. They add up to half the compliance."""
+    return structure.moduli(densities) * weighted_energies(displacements, structure.case_weights) / 2

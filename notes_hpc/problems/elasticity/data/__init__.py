@@ -1,0 +1,1 @@
+"""Training designs for a structure's decoder."""

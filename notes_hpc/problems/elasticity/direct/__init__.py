@@ -1,0 +1,1 @@
+"""The direct solver: sparse Cholesky on one core, compiled by numba."""

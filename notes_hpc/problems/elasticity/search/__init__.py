@@ -1,0 +1,1 @@
+"""Topology optimisation of a structure, for `topopt` and `notes-plus`."""
