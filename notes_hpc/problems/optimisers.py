@@ -24,25 +24,32 @@ class Space(NamedTuple):
 
 
 class Solves(Protocol):
-    """Counted solves, as losses to minimise: NaN where one failed. `search.Evaluator` implements it."""
+    """A run's counted solves, as losses to minimise, with NaN for a failure. `Evaluator` implements it."""
 
     budget: int
     state: NamedArrays  # as last marked, perhaps before an interruption
 
     @property
-    def remaining(self) -> int: ...
+    def remaining(self) -> int:
+        """The number of solves that are left in the budget."""
 
     @property
-    def least_loss(self) -> float: ...
+    def least_loss(self) -> float:
+        """The least loss so far of a design that could be the run's result."""
 
-    def losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]: ...
+    def losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]:
+        """Score as many (batch, size) vectors as the budget allows, and give them with their losses."""
 
-    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]: ...
+    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
+        """Give the losses and gradients of as many (batch, size) vectors as the budget allows."""
 
-    def mark(self, state: NamedArrays) -> None: ...
+    def mark(self, state: NamedArrays) -> None:
+        """Save the state from which a resumed search must carry on."""
 
 
 class Options(NamedTuple):
+    """The keys of [search] that a problem's own optimiser reads."""
+
     uniform_start: bool
     population: int
 
@@ -52,12 +59,14 @@ type Optimiser = Callable[[Solves, Options, np.random.Generator], None]
 
 
 class Found(NamedTuple):
+    """Where a local search ended, and its loss."""
+
     vector: Floats
     loss: float
 
 
 def loss_in(space: str, solves: Solves) -> Loss:
-    """A vector's loss and gradient. With too few solves left to descend, it is NaN and solves nothing."""
+    """Make a function that gives a vector's loss and gradient, or NaN once too few solves are left."""
 
     def loss(vector: Floats) -> tuple[float, Floats]:
         if solves.remaining < SOLVES_TO_DESCEND:
@@ -69,6 +78,8 @@ def loss_in(space: str, solves: Solves) -> Loss:
 
 
 class Descent(NamedTuple):
+    """The result of `lbfgs`."""
+
     vector: Floats  # the best one met
     cut_short: bool  # by its number of steps
 

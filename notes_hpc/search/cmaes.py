@@ -24,7 +24,7 @@ _STOP_REASONS = {
 
 @cache
 def _import_cma() -> Any:
-    """Without its optional imports, which would cost every worker two seconds and serve only its plots."""
+    """Import pycma without its optional imports, which cost every worker two seconds and serve only plots."""
     hidden = {name: None for name in ("matplotlib", "scipy.stats") if name not in sys.modules}
     sys.modules.update(hidden)  # type: ignore[arg-type]
     try:
@@ -46,7 +46,10 @@ def minimise(
     *,
     enough: Callable[[Vectors, Floats], bool] = lambda vectors, losses: False,
 ) -> str:
-    """`enough` is shown each scored generation, and may end the search."""
+    """Run CMA-ES from `start`, and give the reason for stopping.
+
+    `enough` is shown each scored generation, and may end the search.
+    """
     options = {
         "popsize": population,
         "seed": np.nan,  # any number would seed NumPy's global generator, and 0 means the clock
@@ -84,6 +87,6 @@ def minimise(
 
 
 def _failures_last(losses: Floats) -> Floats:
-    """pycma would give NaN the median's rank."""
+    """Replace each NaN by a loss that ranks last, since pycma would give it the median's rank."""
     worst = np.nanmax(losses, initial=0.0)
     return np.where(np.isnan(losses), min(2 * float(worst) + 1, np.finfo(np.float64).max), losses)

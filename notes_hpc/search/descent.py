@@ -19,7 +19,10 @@ def from_starts(
     starts: int | None,
     generator: np.random.Generator,
 ) -> str:
-    """Each start has a generator of its own, so that a resumed search can skip those that are done."""
+    """Descend from one random start after another, and give the reason for stopping.
+
+    Each start has a generator of its own, so that a resumed search can skip those that are done.
+    """
     seed = int(generator.integers(2**63))
     for start in count(int(solves.state.get("start", 0))):
         descend(np.random.default_rng([seed, start]))
@@ -30,6 +33,7 @@ def from_starts(
 
 
 def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float) -> Found:
+    """Run L-BFGS from a flat `start` in a way that can be resumed, and score where it ends."""
     steps = max(_MIN_LEG_STEPS, _KEPT_GRADIENT_BYTES // start.nbytes)
     while True:
         vector = solves.state.get("vector", start)

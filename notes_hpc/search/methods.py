@@ -31,7 +31,7 @@ _PLUS_DEFAULTS: dict[str, object] = {
 
 
 class SearchSettings(Settings):
-    """A method ignores the settings that it has no default for, so that one table serves a sweep of all."""
+    """A job's [search] table. A method ignores the keys that it does not use, so one table serves all."""
 
     neutral_values: ClassVar[Mapping[str, object]] = _TOPOPT_DEFAULTS | _PLUS_DEFAULTS
 
@@ -58,7 +58,7 @@ class SearchSettings(Settings):
         return method
 
     def suited_to(self, problem: Problem) -> "SearchSettings":
-        """With the method's own defaults, and without what it ignores. Refuses what `problem` cannot do."""
+        """Fill in the method's defaults and drop what it ignores. Refuse what `problem` cannot do."""
         if self.solves < problem.corners:
             raise InputError(f"solves = {self.solves} is less than one design's {problem.corners} corners")
         given = frozenset(self.model_fields_set)
@@ -70,7 +70,7 @@ class SearchSettings(Settings):
 
     @property
     def solves_at_once(self) -> int:
-        """For most of a run, and so the most workers that it can keep busy."""
+        """The solves in a batch for most of a run, and so the most workers that the run can keep busy."""
         return 1 if self.method == "notes-plus" and self.gradients else self.population
 
     def can_do_without_decoder(self, problem: Problem) -> bool:
@@ -92,6 +92,8 @@ def _for_method(settings: SearchSettings, given: frozenset[str], **decided: obje
 
 
 class Method(NamedTuple):
+    """A named search, with its defaults and needs."""
+
     search: Callable[[Evaluator, Problem, SearchSettings, np.random.Generator], str]  # gives why it stopped
     defaults: Mapping[str, object]  # of every setting that it uses
     uses_decoder: bool

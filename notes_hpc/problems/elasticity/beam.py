@@ -7,7 +7,10 @@ from notes_hpc.problems.elasticity.structure import Structure
 
 
 class BeamPhysics(Elasticity):
-    """Symmetry along the left edge, a roller at the bottom right, and a unit load down at the top left."""
+    """Half a beam, symmetric about its left edge.
+
+    It rests on a roller at the bottom right, under a unit downward load at the top left.
+    """
 
     def build_structure(self) -> Structure:
         fixed = np.zeros((self.height + 1, self.width + 1, 2), dtype=bool)

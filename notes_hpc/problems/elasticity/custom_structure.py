@@ -20,7 +20,7 @@ _ATTACHING_DENSITY = 0.3  # a member one element thick peaks near 0.5 under the 
 
 
 class CustomStructure(Layout, Elasticity):
-    """Minimises the weighted sum of the load cases' compliances."""
+    """A structure built from a layout, whose objective is the weighted sum of its load cases' compliances."""
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
@@ -41,7 +41,7 @@ class CustomStructure(Layout, Elasticity):
         return self.on_grid(Grid(self.size, self.width, self.height))
 
     def assess(self, design: Floats, objective: float) -> Metrics:
-        """Nothing in the objective holds on to a forced solid that carries no load."""
+        """Add the column `attached`, since a forced solid that carries no load may be left floating."""
         from scipy.ndimage import label
 
         metrics, solid = super().assess(design, objective), self.structure.passive_solid
@@ -53,5 +53,6 @@ class CustomStructure(Layout, Elasticity):
         return metrics
 
     def draw(self, axes: "Axes", design: Floats) -> None:
+        """Draw the design under its supports, loads and forced regions."""
         super().draw(axes, design)
         draw_markings(axes, self.structure)

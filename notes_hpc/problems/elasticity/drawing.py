@@ -21,7 +21,10 @@ _OVERHANGING: dict[str, Any] = {"clip_on": False, "in_layout": False}
 
 
 def draw_markings(axes: "Axes", structure: Structure) -> None:
-    """The axes count elements, with the first one's centre at the origin, as an image's do."""
+    """Draw supports, loads and forced regions over a design, so that a mistake in a job file shows.
+
+    The axes count elements, with the first one's centre at the origin, as an image's do.
+    """
     axes.imshow(_TINTS[structure.designed.view(np.uint8)])
     axes.set_autoscale_on(False)
     on_material = elements_around(~structure.passive_void) > 0
@@ -49,7 +52,7 @@ def draw_markings(axes: "Axes", structure: Structure) -> None:
 
 
 def draw_strain_energy(axes: "Axes", structure: Structure, densities: Floats) -> bool:
-    """The energy against that of a typical unit of material, faded where there is no material."""
+    """Draw each element's strain energy over the mean for a unit of material. False if there is none."""
     from notes_hpc.problems.elasticity.compliance import strain_energies
     from notes_hpc.problems.elasticity.direct.solver import DirectSolver
 

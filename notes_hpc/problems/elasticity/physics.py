@@ -37,7 +37,7 @@ _MAX_DRAWN_ELEMENTS = 2**20  # a picture is not worth more than a few seconds an
 
 
 class Elasticity(Problem):
-    """A subclass says where the supports, loads and passive regions are, in `build_structure`."""
+    """Minimum compliance at a given volume. A subclass places the supports and loads in `build_structure`."""
 
     maximise = False
     objective_name = "compliance"
@@ -79,7 +79,8 @@ class Elasticity(Problem):
         return super().identity() | used
 
     @abstractmethod
-    def build_structure(self) -> Structure: ...
+    def build_structure(self) -> Structure:
+        """Place the supports, loads and forced regions on this grid."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,7 +88,7 @@ class Elasticity(Problem):
 
     @property
     def case_count(self) -> int:
-        """Known without building the structure, for forecasts."""
+        """The number of load cases, which a forecast needs without building the structure."""
         return 1
 
     @property
@@ -97,20 +98,24 @@ class Elasticity(Problem):
 
     @property
     def filter_radius_elements(self) -> float:
+        """The filter's radius in elements, whatever its `filter_unit`."""
         return self.filter_radius * (self.height if self.filter_unit == "height" else 1)
 
     @property
     def uses_petsc(self) -> bool:
+        """Whether solves go to PETSc's multigrid instead of the direct solver."""
         if self.solver == "auto":
             return self.ranks > 1 or self.width * self.height > PETSC_CROSSOVER_ELEMENTS
         return self.solver == "petsc"
 
     @property
     def structure(self) -> Structure:
+        """The supports, loads and forced regions on this grid, built once in each process."""
         return self._workspace.structure
 
     @property
     def cone_filter(self) -> "ConeFilter":
+        """The filter that turns fractions into densities."""
         return _cone_filter(self.shape, self.filter_radius_elements)
 
     def check_installed(self) -> None:
@@ -127,6 +132,7 @@ class Elasticity(Problem):
             self._workspace.solver  # noqa: B018 - builds it
 
     def cost(self) -> Cost:
+        """Forecast one solve's time and memory with the chosen solver."""
         if self.uses_petsc:
             return multigrid_cost.forecast(self.width, self.height, self.ranks, self.case_count)
         return direct_cost.forecast(self.width, self.height, self.case_count)
@@ -152,7 +158,7 @@ class Elasticity(Problem):
         return np.array([workspace.solver.compliance(workspace.structure.moduli(one)) for one in batch])
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
-        """The compliance of each projected design, and its gradient by the logits."""
+        """Give the compliance of each projected design, and its gradient by the logits."""
         from notes_hpc.problems.elasticity.projection import volume_sigmoid_transpose
 
         batch = self.as_batch(logits, "logits")
@@ -174,7 +180,7 @@ class Elasticity(Problem):
     # The steps below take one (height, width) array, unchecked, for optimisers that know the physics.
 
     def fractions(self, logits: Floats) -> Floats:
-        """The material in each element before filtering."""
+        """Turn logits into the material in each element before filtering, at the right volume."""
         from notes_hpc.problems.elasticity.projection import volume_sigmoid
 
         if (structure := self.structure).is_all_designed:
@@ -182,6 +188,7 @@ class Elasticity(Problem):
         return structure.with_forced(volume_sigmoid(logits[structure.designed], self.volume))
 
     def filtered(self, fractions: Floats) -> Floats:
+        """Turn fractions into the densities that are solved, with forced regions at exactly 0 or 1."""
         return self._with_passive(self.cone_filter.apply(fractions))
 
     def displacements(self, densities: Floats) -> Floats:

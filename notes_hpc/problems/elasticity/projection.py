@@ -16,7 +16,7 @@ _STENCIL_TAPS = 150  # larger cones go through the FFT
 
 
 def volume_sigmoid(logits: Floats, volume: float) -> Floats:
-    """sigmoid(logits + b), with the offset b that makes its mean `volume`."""
+    """Compute sigmoid(logits + b), with the offset b that makes its mean `volume`."""
     exponents = np.negative(logits, dtype=np.float64, order="C").ravel()
     if max(exponents.max(), -exponents.min()) > _PLAIN_LOGIT:
         # Centred on the element that completes the volume, the offset is small whatever the logits are.
@@ -51,7 +51,7 @@ def _fractions(odds: Floats, volume: float) -> Floats:
 
 
 def volume_sigmoid_transpose(fractions: Floats, by_fractions: Floats) -> Floats:
-    """A gradient by the logits, through the offset too, from one by the sigmoid's result `fractions`."""
+    """Turn a gradient by `volume_sigmoid`'s result into one by its logits, allowing for the offset."""
     slopes = fractions * (1 - fractions)
     total = slopes.sum()
     return slopes * (by_fractions - (slopes * by_fractions).sum() / total) if total else slopes
@@ -71,7 +71,7 @@ def _stencil_sum(values: Floats, offsets: Integers, weights: Floats) -> Floats:
 
 
 class ConeFilter:
-    """Weights max(0, radius - distance), renormalised where they overhang the grid."""
+    """An average with weights max(0, radius - distance), renormalised where they overhang the grid."""
 
     def __init__(self, shape: tuple[int, int], radius_elements: float) -> None:
         self._reach = [min(math.ceil(radius_elements), side) - 1 for side in shape]
@@ -93,11 +93,13 @@ class ConeFilter:
         self._totals = self._sum(np.ones(shape))
 
     def apply(self, fractions: Floats) -> Floats:
+        """Filter (height, width) fractions into densities."""
         densities = self._sum(fractions) / self._totals
         # The FFT's rounding can stray outside [0, 1]. A stencil's cannot.
         return densities if self._spectrum is None else np.clip(densities, 0, 1, out=densities)
 
     def transpose(self, by_densities: Floats) -> Floats:
+        """Turn a gradient by the densities into one by the fractions."""
         return self._sum(by_densities / self._totals)
 
     def _sum(self, values: Floats) -> Floats:

@@ -38,7 +38,7 @@ def _stresses(strains: _Modes) -> _Modes:
 
 @compiled
 def unit_energies(displacements: Floats) -> Floats:
-    """u'ku of each element at unit modulus."""
+    """Compute u'ku for each element at unit modulus, as a (height, width) array."""
     height, width = displacements.shape[0] - 1, displacements.shape[1] - 1
     flat, energies = displacements.reshape(-1), np.empty((height, width))
     for row in range(height):
@@ -52,7 +52,7 @@ def unit_energies(displacements: Floats) -> Floats:
 
 @compiled
 def weighted_energies(displacements: Floats, weights: Floats) -> Floats:
-    """`unit_energies` summed over load cases."""
+    """Sum `unit_energies` over the load cases, each times its weight."""
     energies = np.zeros((displacements.shape[1] - 1, displacements.shape[2] - 1))
     for case, weight in enumerate(weights):
         for (row, column), energy in np.ndenumerate(unit_energies(displacements[case])):
@@ -62,7 +62,7 @@ def weighted_energies(displacements: Floats, weights: Floats) -> Floats:
 
 @compiled
 def nodal_forces(young: Floats, displacements: Floats) -> Floats:
-    """K u, reactions included."""
+    """Compute the forces K u at every node, reactions included."""
     height, width = young.shape
     flat, forces = displacements.reshape(-1), np.zeros_like(displacements)
     for row in range(height):

@@ -31,6 +31,8 @@ _EDGES: dict[Edge, tuple[Any, int]] = {
 
 @dataclass(frozen=True, eq=False)
 class Structure:
+    """The supports, load cases and forced regions of one grid."""
+
     width: int
     height: int
     fixed: Booleans  # (height + 1, width + 1, 2); a load on a fixed component does no work
@@ -40,7 +42,7 @@ class Structure:
     passive_void: Booleans  # (height, width)
 
     def __post_init__(self) -> None:
-        """The solvers' kernels check no index."""
+        """Check every shape and type, because the solvers' kernels check no index."""
         elements, components = (self.height, self.width), (self.height + 1, self.width + 1, 2)
         expected = {
             "fixed": (components, bool),
@@ -62,11 +64,12 @@ class Structure:
 
     @cached_property
     def designed(self) -> Booleans:
+        """Marks the elements that no region forces."""
         return ~(self.passive_solid | self.passive_void)
 
     @cached_property
     def symmetry_edges(self) -> tuple[Edge, ...]:
-        """Those that cannot move across themselves but can slide, wherever they may have material."""
+        """The edges that can slide along themselves but not move across, wherever they may have material."""
         edges: list[Edge] = []
         for edge, (line, normal) in _EDGES.items():
             material, fixed = ~self.passive_void[line], self.fixed[line]
@@ -81,10 +84,11 @@ class Structure:
 
     @cached_property
     def is_all_designed(self) -> bool:
+        """Whether there is no forced region."""
         return bool(self.designed.all())
 
     def moduli(self, densities: Floats) -> Floats:
-        """Forced elements override the design. Forced void, unlike a design's, has no stiffness at all."""
+        """Give each element's Young's modulus: 1 in forced solid, and exactly 0 only in forced void."""
         young = young_modulus(densities)
         return young if self.is_all_designed else np.where(self.designed, young, self.passive_solid)
 
@@ -95,26 +99,26 @@ class Structure:
         return values
 
     def work(self, case: int, displacements: Floats) -> float:
-        """f'u for one load case."""
+        """Compute f'u for one load case, from its (height + 1, width + 1, 2) displacements."""
         return float((self._forces[case] * displacements.take(self.loaded)).sum())
 
 
 class Solver(Protocol):
-    """Both methods take each element's Young's modulus, and give NaN where the solve fails.
+    """Solves one structure for each element's Young's modulus, and gives NaN where that fails.
 
     Only forced void may have a modulus of 0. Displacements inside it mean nothing.
     """
 
     def compliance(self, young: Floats) -> float:
-        """The weighted sum of f'u over the load cases."""
+        """Give the weighted sum of f'u over the load cases."""
 
     def displacements(self, young: Floats) -> Floats:
-        """(cases, height + 1, width + 1, 2)."""
+        """Give the displacements, of shape (cases, height + 1, width + 1, 2)."""
 
 
 @cache
 def element_stiffness() -> Floats:
-    """The 8 x 8 matrix at unit modulus, for x then y at each of `CORNERS`."""
+    """Give an element's 8 x 8 stiffness at unit modulus, ordered x then y at each of `CORNERS`."""
     nu = POISSON_RATIO
     material = np.array([[1, nu, 0], [nu, 1, 0], [0, 0, (1 - nu) / 2]]) / (1 - nu**2)
     rows, columns = np.array(CORNERS).T
@@ -129,7 +133,7 @@ def element_stiffness() -> Floats:
 
 
 def young_modulus(densities: Floats) -> Floats:
-    """SIMP with a penalty of 3."""
+    """Turn densities into Young's moduli by SIMP, with a penalty of 3."""
     young = densities * densities
     young *= densities
     young *= 1 - VOID_MODULUS
@@ -138,4 +142,5 @@ def young_modulus(densities: Floats) -> Floats:
 
 
 def young_modulus_slope(densities: Floats) -> Floats:
+    """Differentiate `young_modulus` by the densities."""
     return 3 * (1 - VOID_MODULUS) * densities * densities

@@ -21,7 +21,10 @@ _VOLUME_SPREAD = 0.12  # relative to the material, or to the void if there is le
 
 
 def why_not_covered(problem: Elasticity, layout: Layout | None, recipe: Mapping[str, Any]) -> str:
-    """A `layout` of None is the MBB beam. Designs of unknown origin are taken to serve."""
+    """Say why a decoder made by `recipe` does not suit the problem, or give an empty string.
+
+    A `layout` of None is the MBB beam. Designs of unknown origin are taken to suit.
+    """
     if not {"width", "height", "volumes"} <= recipe.keys():
         return ""
     if recipe.get("layout") != (layout.identity() if layout else None):
@@ -37,7 +40,7 @@ def why_not_covered(problem: Elasticity, layout: Layout | None, recipe: Mapping[
 
 
 def recipe_for_beam(beam: BeamPhysics, table: Mapping[str, Any]) -> BeamRecipe:
-    """The shipped decoder's recipe, unless a grid or volumes that `table` leaves open would not suit."""
+    """Give the shipped decoder's recipe, unless a grid or volumes that `table` leaves open would not suit."""
     shipped = BeamRecipe()
     grid_suits = {"width", "height"} & table.keys() or _aspect_is_near(beam, shipped.width / shipped.height)
     volumes_suit = "volumes" in table or _volume_is_near(beam, shipped.volumes)
@@ -50,6 +53,7 @@ def recipe_for_beam(beam: BeamPhysics, table: Mapping[str, Any]) -> BeamRecipe:
 
 
 def recipe_for_structure(problem: CustomStructure, table: Mapping[str, Any]) -> BeamRecipe:
+    """Give a recipe around this structure, on the coarsest usual grid that resolves its regions."""
     layout, aspect = problem.layout, problem.size[0] / problem.size[1]
     grids = (_grid(aspect, refinement) for refinement in _REFINEMENTS)
     grid = next((grid for grid in grids if not first_fault(layout, *grid)), (problem.width, problem.height))

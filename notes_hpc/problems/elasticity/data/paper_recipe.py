@@ -20,7 +20,7 @@ _NEIGHBOURS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], dtype=bool)
 
 
 class PaperBeamRecipe(DatasetRecipe):
-    """Each batch is one chain of optima, from a random start."""
+    """The paper's training beams. Each batch is one chain of optima, from a random start."""
 
     revision: ClassVar[int] = 2
     training_defaults: ClassVar[Mapping[str, Any]] = {

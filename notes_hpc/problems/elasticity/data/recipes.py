@@ -35,7 +35,7 @@ _STEP_COST_SOLVES = 4  # with its gradient and update, and designs that are grey
 
 
 class BeamRecipe(DatasetRecipe):
-    """Each batch breeds its own population at every volume, and keeps the best distinct designs of each."""
+    """Training beams: each batch breeds a population at every volume, and keeps its best distinct designs."""
 
     training_defaults: ClassVar[Mapping[str, Any]] = {
         "latent_size": 60,
@@ -153,7 +153,7 @@ class BeamRecipe(DatasetRecipe):
 
 
 class StructureRecipe(BeamRecipe):
-    """For one structure near one volume, in a few CPU minutes."""
+    """A smaller dataset for one structure near one volume, which takes a few CPU minutes."""
 
     training_defaults: ClassVar[Mapping[str, Any]] = {
         **BeamRecipe.training_defaults,

@@ -13,6 +13,8 @@ from notes_hpc.problems.elasticity.structure import CORNERS, Structure
 
 
 class BandCholesky:
+    """The banded factor of one structure."""
+
     def __init__(self, structure: Structure) -> None:
         height, width = structure.height, structure.width
         numbers = np.arange(structure.fixed.size).reshape(-1, min(height, width) + 1, 2)
@@ -32,11 +34,12 @@ class BandCholesky:
         self._vector = np.empty(len(self._band))
 
     def factorise(self, young: Floats, stiffness: Floats) -> bool:
+        """Factorise for these moduli and a flat 8 x 8 element `stiffness`. False if that breaks down."""
         _assemble(self._band, self._firsts, self._entries, young.ravel(), stiffness)
         return _eliminate(self._band, self._reach, self._left_out)
 
     def substitute(self, forces: Floats, solution: Floats) -> None:
-        """Both are (cases, unknowns)."""
+        """Solve for (cases, unknowns) `forces`, writing into `solution`."""
         _substitute(self._band, self._reach, self._order, self._vector, forces, solution)
 
 

@@ -9,7 +9,7 @@ CASE_BYTES_PER_NODE = 48  # its loads, twice, and its displacements
 
 
 def forecast(width: int, height: int, cases: int = 1) -> Cost:
-    """Time for a design that is half void, and memory for one with none."""
+    """Forecast the time for a design that is half void, and the memory for one with no void."""
     elements, side = width * height, min(width, height)
     seconds = 5e-5 + elements * (1e-7 + 6e-10 * side + 3e-8 * (cases - 1))
     node_bytes = 900 + 220 * math.log2(side) + CASE_BYTES_PER_NODE * (cases - 1)

@@ -36,18 +36,19 @@ class Dissection(NamedTuple):
 
 
 def dissect(width: int, height: int) -> Dissection:
+    """Plan the elimination of a grid, by halving it until each box has few elements."""
     owners = np.empty((height + 1, width + 1), dtype=np.int64)  # the box that eliminates each node
     leaves = np.empty((height, width), dtype=np.int64)
     boxes: list[tuple[int, int, int, int]] = []
 
-    def visit(top: int, bottom: int, left: int, right: int, shelf: int) -> int:
-        """Siblings lie on neighbouring shelves, and all boxes of one depth share those two."""
+    def visit(top: int, bottom: int, left: int, right: int, slot: int) -> int:
+        """Siblings keep their updates in neighbouring slots, which all boxes of one depth share."""
         # Nodes on the box's rim belong to a larger box, unless the grid ends there.
         rows = slice(top + (top > 0), bottom + (bottom == height))
         columns = slice(left + (left > 0), right + (right == width))
         inner = (rows.stop - rows.start) * (columns.stop - columns.start)
         rim = (bottom - top + 1) * (right - left + 1) - inner
-        below = shelf // 2 * 2 + 2
+        below = slot // 2 * 2 + 2
         first = second = -1
         if (bottom - top) * (right - left) <= LEAF_ELEMENTS:
             leaves[top:bottom, left:right] = len(boxes)
@@ -60,12 +61,12 @@ def dissect(width: int, height: int) -> Dissection:
             first, second = visit(top, cut, left, right, below), visit(cut, bottom, left, right, below + 1)
             rows = slice(cut, cut + 1)
         owners[rows, columns] = len(boxes)
-        boxes.append((first, second, rim, shelf))
+        boxes.append((first, second, rim, slot))
         return len(boxes) - 1
 
     visit(0, height, 0, width, 0)
     table = np.array(boxes)
-    children, rims, shelves = np.ascontiguousarray(table[:, :2]), table[:, 2], table[:, 3]
+    children, rims, slots = np.ascontiguousarray(table[:, :2]), table[:, 2], table[:, 3]
     pivots = np.bincount(owners.ravel(), minlength=len(boxes))
     ranks = np.empty(owners.size, dtype=np.int64)
     ranks[np.argsort(owners, axis=None, kind="stable")] = np.arange(owners.size)
@@ -78,13 +79,13 @@ def dissect(width: int, height: int) -> Dissection:
     node_starts = np.searchsorted(keys, every_box * ranks.size)
 
     pivot_room, rim_room = (-(-2 * count // TILE) * TILE for count in (pivots, rims))
-    shelf_values = np.zeros(shelves.max() + 1, dtype=np.int64)
-    np.maximum.at(shelf_values, shelves, rim_room * (rim_room + TILE))
+    slot_values = np.zeros(slots.max() + 1, dtype=np.int64)
+    np.maximum.at(slot_values, slots, rim_room * (rim_room + TILE))
     return Dissection(
         ranks=ranks,
         children=children,
         rank_ends=np.cumsum(pivots),
-        update_starts=(np.cumsum(shelf_values) - shelf_values)[shelves],
+        update_starts=(np.cumsum(slot_values) - slot_values)[slots],
         element_starts=np.searchsorted(homes, every_box),
         node_starts=node_starts,
         elements=elements,
@@ -93,5 +94,5 @@ def dissect(width: int, height: int) -> Dissection:
         front_unknowns=int((pivot_room + rim_room).max()),
         front_nodes=int((pivots + rims).sum()),
         factor_values=int((pivot_room * (pivot_room + TILE) // 2 + 2 * pivots * rim_room).sum()),
-        update_values=int(shelf_values.sum()),
+        update_values=int(slot_values.sum()),
     )

@@ -53,6 +53,7 @@ class Factor(NamedTuple):
 
     @classmethod
     def allocate(cls, plan: Dissection) -> Self:
+        """Allocate room that is enough for any design on the plan's grid."""
         boxes, side = len(plan.children), plan.front_unknowns + 2 * TILE
         return cls(
             values=_aligned_zeros(plan.factor_values + TILE * TILE),
@@ -77,6 +78,7 @@ def _aligned_zeros(count: int) -> Floats:
 
 @inlined
 def tile_count(nodes: int) -> int:
+    """Count the tiles that hold the unknowns of this many nodes."""
     return (nodes + _TILE_NODES - 1) >> 2
 
 
@@ -88,7 +90,10 @@ def _stride(nodes: int) -> int:
 
 @inlined
 def column_start(column: int, pivots: int) -> int:
-    """Columns of tiles end at the diagonal among the pivots, and at the last pivot in the rim."""
+    """Find where a column of tiles starts in a front's values.
+
+    Columns end at the diagonal among the pivots, and at the last pivot in the rim.
+    """
     triangle = min(column, tile_count(pivots))
     return TILE * (_TILE_NODES * triangle * (triangle + 1) + 2 * pivots * (column - triangle))
 
@@ -220,7 +225,10 @@ def _rim(plan: Dissection, factor: Factor, box: int) -> tuple[int, int, int]:
 
 @kernel
 def factorise(plan: Dissection, factor: Factor, young: Floats, stiffness: Floats, fixed: Booleans) -> bool:
-    """False if Cholesky breaks down. Arrays are flat, `fixed` is by rank, and a modulus of 0 is skipped."""
+    """Factorise the stiffness matrix into `factor`. False if Cholesky breaks down.
+
+    Arrays are flat, `fixed` is ordered by rank, and an element with a modulus of 0 is skipped.
+    """
     fronts, half = factor.fronts, len(factor.passed) // 2
     zeros = len(factor.updates) - 3 * len(factor.passed) + TILE
     listed, start = _FRONT_LISTS, 0

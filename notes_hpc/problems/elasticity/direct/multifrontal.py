@@ -10,6 +10,8 @@ from notes_hpc.problems.elasticity.structure import Structure
 
 
 class FrontalCholesky:
+    """The multifrontal factor of one structure."""
+
     def __init__(self, structure: Structure) -> None:
         self._plan = dissect(structure.width, structure.height)
         self._fixed_by_rank = structure.fixed.reshape(-1, 2)[np.argsort(self._plan.ranks)].ravel()
@@ -17,10 +19,11 @@ class FrontalCholesky:
         self._room_for_cases = np.empty(LANES * structure.fixed.size * (len(structure.loads) > 1))
 
     def factorise(self, young: Floats, stiffness: Floats) -> bool:
+        """Factorise for these moduli and a flat 8 x 8 element `stiffness`. False if that breaks down."""
         return frontal.factorise(self._plan, self._factor, young.ravel(), stiffness, self._fixed_by_rank)
 
     def substitute(self, forces: Floats, solution: Floats) -> None:
-        """Both are (cases, unknowns)."""
+        """Solve for (cases, unknowns) `forces`, writing into `solution`."""
         plan, factor = self._plan, self._factor
         if len(forces) == 1:
             substitution.substitute(plan, factor, forces[0], solution[0])

@@ -31,7 +31,7 @@ _REFINED_RESIDUAL = 1e-16  # r'M^-1 r against f'u
 
 
 class DirectSolver:
-    """With `skip_void`, nodes that touch nothing but void may get interpolated displacements."""
+    """Solves by Cholesky. With `skip_void`, nodes that touch only void may get interpolated displacements."""
 
     def __init__(self, structure: Structure, *, skip_void: bool = True) -> None:
         self._structure = structure
@@ -50,9 +50,11 @@ class DirectSolver:
         self._factor_lock = Lock()
 
     def compliance(self, young: Floats) -> float:
+        """Give the weighted sum of f'u over the load cases, or NaN."""
         return compliance(self._structure, self.displacements(young))
 
     def displacements(self, young: Floats) -> Floats:
+        """Give the (cases, height + 1, width + 1, 2) displacements, or NaN."""
         # The kernels check no index.
         young = np.ascontiguousarray(young, dtype=np.float64).reshape(self._structure.passive_void.shape)
         solution = np.empty_like(self._loads)
@@ -63,9 +65,10 @@ class DirectSolver:
         return solution
 
     def _solve_without_void(self, young: Floats, solution: Floats) -> bool:
-        """Removing elements can only raise the compliance, and 2f'v - v'Kv is below it for every v.
+        """Solve without the void, and say whether the error was shown to be within tolerance.
 
-        So the error is at most the energy of the void under any displacements that continue the body's.
+        Removing elements can only raise the compliance, and 2f'v - v'Kv is below it for every v. So the error
+        is at most the energy of the void under any displacements that continue the body's.
         """
         # The whole solve leaves out forced void too.
         skippable = np.count_nonzero(young <= _SKIPPED_MODULUS) - self._forced_void
@@ -145,7 +148,7 @@ def _shifted_stiffness(shift: float) -> Floats:
 
 
 def _dot(a: Floats, b: Floats) -> np.float64:
-    """Without BLAS, whose rounding follows its thread count."""
+    """Take a dot product without BLAS, whose rounding follows its thread count."""
     return np.float64(_flat_dot(a.ravel(), b.ravel()))
 
 

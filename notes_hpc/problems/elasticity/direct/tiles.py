@@ -72,6 +72,7 @@ add_pair: Any = intrinsic(_pair_addition)
 
 @inlined
 def zero_tile() -> Tile:
+    """Make a tile of zeros."""
     zero = splat(0.0)
     return zero, zero, zero, zero, zero, zero, zero, zero
 
@@ -112,6 +113,7 @@ def subtract_outer(tile: Tile, values: Floats, left: int, right: Any) -> Tile:
 
 @inlined
 def load_tile(values: Floats, start: int, stride: int) -> Tile:
+    """Load a tile whose rows are `stride` values apart."""
     return (
         load(values, start),
         load(values, start + stride),
@@ -126,6 +128,7 @@ def load_tile(values: Floats, start: int, stride: int) -> Tile:
 
 @inlined
 def store_tile(values: Floats, start: int, stride: int, tile: Tile) -> None:
+    """Store a tile with its rows `stride` values apart."""
     for row in range(TILE):
         store(values, start + row * stride, tile[row])
 

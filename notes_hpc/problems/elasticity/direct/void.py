@@ -56,10 +56,10 @@ def _tether(states: _States, row: int, column: int) -> None:
 
 @compiled
 def kept_moduli(young: Floats, limit: float, loaded: Integers) -> Floats:
-    """`young` with zeros for the elements at or below `limit` that one connected body can do without.
+    """Zero the moduli at or below `limit` that one connected body can do without.
 
-    The body holds the `loaded` elements, which are (row, column) pairs, and void tethers to its islands
-    and across its hinges, either of which would otherwise make the matrix singular.
+    The body holds the `loaded` elements, which are (row, column) pairs. It also keeps lines of void to its
+    islands and across its hinges, either of which would otherwise make the matrix singular.
     """
     height, width = young.shape
     states = np.empty((height, width), dtype=np.int8)

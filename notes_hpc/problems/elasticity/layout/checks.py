@@ -1,4 +1,4 @@
-"""Why a layout cannot be optimised on a grid. Void is slightly stiff, so a solver would not notice."""
+"""Checks that a layout can be optimised on a grid. Void is slightly stiff, so a solver would not notice."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,7 +12,7 @@ from notes_hpc.problems.elasticity.layout.shapes import Grid, Shape, elements_ar
 
 @lru_cache(maxsize=64)
 def first_fault(layout: Layout, width: int, height: int) -> str:
-    """Empty if there is none."""
+    """Say why the layout cannot be optimised on this grid, or give an empty string."""
     return next(_faults(layout, Grid(layout.size, width, height)), "")
 
 

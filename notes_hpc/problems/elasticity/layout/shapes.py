@@ -25,18 +25,19 @@ type Window = tuple[slice, slice]  # rows, then columns
 
 
 class Grid(NamedTuple):
-    """Coordinates run from the bottom left corner to `size`, and rows from the top down."""
+    """A domain cut into elements. Coordinates run from its bottom left corner, and rows from the top down."""
 
     size: tuple[float, float]
     width: int
     height: int
 
     def in_elements(self, coordinate: float, axis: int) -> float:
+        """Convert a coordinate along x (axis 0) or y (axis 1) to elements from the origin."""
         # Rounded, so that a tie falls the same way in every unit of length.
         return round(coordinate / self.size[axis] * (self.width, self.height)[axis], 9)
 
     def lines(self, span: tuple[float, float] | None, axis: int) -> tuple[int, int]:
-        """The grid lines nearest to a span's ends, counted from the origin. None is the whole side."""
+        """Find the grid lines nearest to a span's ends, counted from the origin. None is the whole side."""
         count = (self.width, self.height)[axis]
         if span is None:
             return 0, count
@@ -46,12 +47,13 @@ class Grid(NamedTuple):
         return first, last
 
     def place(self, row: float, column: float) -> str:
+        """Name a node's coordinates, for a message."""
         x, y = column / self.width * self.size[0], (1 - row / self.height) * self.size[1]
         return f"x = {x:.4g}, y = {y:.4g}"
 
 
 def proportioned(aspect: float, across: int) -> tuple[int, int]:
-    """The width and height of a grid with this many elements along its shorter side."""
+    """Give the width and height of a grid with `across` elements along its shorter side."""
     return (round(across * aspect), across) if aspect >= 1 else (across, round(across / aspect))
 
 
@@ -80,7 +82,7 @@ class Shape(Settings):
         return given | {key: given[key][0] for key in "xy" if key in given and len(set(given[key])) == 1}
 
     def spans(self) -> tuple[tuple[float, float] | None, ...]:
-        """Its extent in x and y."""
+        """Give its extent in x and in y, or None for an axis that it spans wholly."""
         if self.polygon:
             return tuple((min(values), max(values)) for values in zip(*self.polygon, strict=True))
         if self.centre and self.radius:
@@ -88,7 +90,7 @@ class Shape(Settings):
         return self.x, self.y
 
     def elements(self, grid: Grid) -> tuple[Window, Booleans]:
-        """A window on the grid, and the elements in it whose centres the shape covers."""
+        """Give a window on the grid, and mark the elements in it whose centres the shape covers."""
         (left, right), (bottom, top) = (grid.lines(span, axis) for axis, span in enumerate(self.spans()))
         x = np.arange(left + 0.5, right, dtype=np.float64) * (grid.size[0] / grid.width)
         y = np.arange(top - 0.5, bottom, -1, dtype=np.float64)[:, None] * (grid.size[1] / grid.height)
@@ -101,7 +103,7 @@ class Shape(Settings):
         return (slice(grid.height - top, grid.height - bottom), slice(left, right)), covered
 
     def nodes(self, grid: Grid) -> tuple[Window, Floats]:
-        """A window on the nodes, and each one's share of the shape's length or area, in any unit."""
+        """Give a window on the nodes, and each one's share of the shape's length or area, in any unit."""
         (rows, columns), covered = self.elements(grid)
         if self.x or self.y:
             shares = np.outer(*(np.convolve(np.ones(n), [1, 1]) if n else np.ones(1) for n in covered.shape))
@@ -111,7 +113,7 @@ class Shape(Settings):
 
 
 def elements_around(elements: Booleans) -> np.typing.NDArray[np.uint8]:
-    """How many of the marked elements touch each node."""
+    """Count the marked elements that touch each node."""
     padded = np.pad(elements, 1).view(np.uint8)
     return padded[1:, 1:] + padded[1:, :-1] + padded[:-1, 1:] + padded[:-1, :-1]
 

@@ -11,6 +11,7 @@ MAX_FALLBACK_ELEMENTS = 1536 * 1024
 
 
 def level_count(width: int, height: int) -> int:
+    """Choose how many multigrid levels a grid gets."""
     levels = 1
     while True:
         width, height = (width + 1) // 2, (height + 1) // 2
@@ -20,7 +21,7 @@ def level_count(width: int, height: int) -> int:
 
 
 def forecast(width: int, height: int, ranks: int, cases: int = 1) -> Cost:
-    """Time for a connected design, and memory for one that needs the direct solver too."""
+    """Forecast the time for a connected design, and the memory for one that needs the direct solver too."""
     elements = width * height
     coarse_elements = elements // 4 ** (level_count(width, height) - 1)
     # Every rank holds the whole design and factorises the whole coarse grid.

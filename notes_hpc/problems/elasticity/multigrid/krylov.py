@@ -26,7 +26,10 @@ _TRIAL_SIDE_ELEMENTS = 16
 
 
 class _Stop:
-    """Slow progress betrays a crack that the coarse grid bridges, and then the norm understates the error."""
+    """The convergence test, which tightens when progress is slow.
+
+    Slow progress means a crack that the coarse grid bridges, and then the norm understates the error.
+    """
 
     first_norm = math.nan
 
@@ -40,6 +43,7 @@ class _Stop:
 
 
 def krylov_solver(system: System, options: Options, max_iterations: int) -> Any:
+    """Set up PETSc's KSP on the system, with multigrid unless the options choose otherwise."""
     krylov = PETSc.KSP().create(system.communicator)
     krylov.setOptionsPrefix(options.prefix)
     krylov.setOperators(system.levels[0].matrix)
@@ -61,7 +65,7 @@ def krylov_solver(system: System, options: Options, max_iterations: int) -> Any:
 
 
 def solve(krylov: Any, system: System, case: int) -> bool:
-    """Whether the solve converged."""
+    """Solve one load case into `system.solution`, and say whether that converged."""
     system.set_load(case)
     system.solution.zeroEntries()
     try:

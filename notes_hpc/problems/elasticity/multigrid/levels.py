@@ -59,6 +59,8 @@ def _linear_interpolation(nodes: int) -> Any:
 
 
 class Level:
+    """One grid's matrix, of which this rank holds the `owned` lines."""
+
     def __init__(self, fixed: Booleans, owned: range, communicator: "Intracomm") -> None:
         self.fixed, self.owned, self._communicator = fixed, owned, communicator
         lines, self.nodes, _ = fixed.shape
@@ -87,7 +89,7 @@ class Level:
         return places
 
     def coarser(self) -> Self:
-        """The level on every other node. Where a side is odd, its last node lies outside this grid."""
+        """Build the level on every other node. Where a side is odd, its last node lies outside this grid."""
         lines = len(self.fixed)
         anchors = (np.minimum(2 * np.arange(count // 2 + 1), count - 1) for count in (lines, self.nodes))
         # Fixing what its anchor fixes gives the interpolation full rank. A support between coarse
@@ -100,6 +102,7 @@ class Level:
         return type(self)(fixed, range(start, stop), self._communicator)
 
     def interpolation_from(self, coarse: "Level") -> Any:
+        """Build the bilinear interpolation from the next coarser level, with zeros at the supports."""
         strip = slice(self.owned.start, self.owned.stop)
         along_line = sparse.kron(_linear_interpolation(self.nodes), sparse.eye_array(2), format="csr")
         rows = sparse.kron(_linear_interpolation(len(self.fixed))[strip], along_line, format="csr")

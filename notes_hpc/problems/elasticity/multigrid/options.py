@@ -50,6 +50,8 @@ _FORGETFUL_TYPES = {"cg", "preonly", "richardson", "mg", "sor", "jacobi", "redun
 
 
 class Options:
+    """The solver's options, entered in PETSc's database under `prefix`."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.given = parse_options(text)
@@ -72,13 +74,15 @@ class Options:
 
     @property
     def multigrid(self) -> bool:
+        """Whether the preconditioner is this package's multigrid."""
         return self.given.get("pc_type", "mg") == "mg"
 
     def used(self) -> set[str]:
+        """Name the given options that PETSc has read on this rank."""
         return {name for name in self.given if PETSc.Options().used(self.prefix + name)}
 
     def refusal(self, error: Any) -> InputError:
-        """PETSc's own explanation, without its stack."""
+        """Turn PETSc's error into a message with its explanation but not its stack."""
         lines = [re.sub(r"^\[\d+\] *", "", line) for line in str(error).splitlines()[1:]]
         cause = " ".join(line for line in lines if not re.search(r"\(\) at \S+:\d+$", line))
         return InputError(f"PETSc refuses the options {self.text!r}: {cause.replace(self.prefix, '')}")

@@ -45,7 +45,7 @@ def _check_build(structure: Structure, ranks: int) -> None:
 
 
 class PetscSolver:
-    """Every rank of `communicator` builds one and makes the same calls, and all get the same answers.
+    """A solver that every rank of `communicator` builds and calls alike, getting the same answers.
 
     Ranks may drop it at different times: PETSc frees its objects at the communicator's next solve.
     """
@@ -69,11 +69,13 @@ class PetscSolver:
         self.converged = False  # whether the last call did without the direct solver
 
     def compliance(self, young: Floats) -> float:
+        """Give the weighted sum of f'u over the load cases, or NaN."""
         with _ONE_AT_A_TIME:
             compliance = self._iterate(young)
             return compliance if self.converged else float(self._fall_back("compliance", young))
 
     def displacements(self, young: Floats) -> Floats:
+        """Give the (cases, height + 1, width + 1, 2) displacements on every rank, or NaN."""
         displacements = np.empty(self._structure.loads.shape)
         with _ONE_AT_A_TIME:
             self._iterate(young, displacements)

@@ -28,7 +28,7 @@ _GALERKIN = _galerkin_weights()
 def padded_lines[T: np.generic](
     array: np.typing.NDArray[T], lines: range, margin: int
 ) -> np.typing.NDArray[T]:
-    """`array[lines]` with zeros for lines that it lacks, and `margin` zeros at both ends of each."""
+    """Copy `array[lines]`, with zeros for lines that it lacks and `margin` zeros at both ends of each."""
     padded = np.zeros((len(lines), array.shape[1] + 2 * margin, *array.shape[2:]), array.dtype)
     inside = array[max(lines.start, 0) : max(lines.stop, 0)]
     first = max(-lines.start, 0)
@@ -37,7 +37,10 @@ def padded_lines[T: np.generic](
 
 
 def assembled(element: Floats, young: Floats, lines: range) -> Lines:
-    """The stencils of `lines`, which may overhang the grid. `element` is (line, node, component) twice."""
+    """Yield the stencils of `lines`, which may overhang the grid.
+
+    `element` is the element's stiffness, indexed (line, node, component) twice.
+    """
     weights = np.zeros((3, 3, 2, 2, 2, 2))  # a stencil from the four elements around its node
     for line, node in np.ndindex(2, 2):
         block = element[1 - line, 1 - node].transpose(1, 2, 0, 3)
@@ -61,7 +64,7 @@ def supported(lines: Lines, fixed: Booleans) -> Lines:
 
 
 def coarsened(lines: Lines, nodes: int) -> Lines:
-    """P'AP for bilinear interpolation from every other node, on each coarse line that `lines` cover."""
+    """Yield P'AP for bilinear interpolation from every other node, on each coarse line that `lines` cover."""
     coarse_nodes = nodes // 2 + 1
     window: deque[Floats] = deque(maxlen=3)
     padded = np.zeros((3, 3, 4, 2 * coarse_nodes + 1))

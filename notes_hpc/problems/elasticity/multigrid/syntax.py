@@ -10,6 +10,7 @@ _VALUED_SUFFIXES = ("_type", "tol", "_it", "_its", "_levels", "_omega")
 
 
 def parse_options(text: str) -> dict[str, str | None]:
+    """Split PETSc's command-line options into names and values, with None for a flag."""
     try:
         words = shlex.split(text)
     except ValueError as error:

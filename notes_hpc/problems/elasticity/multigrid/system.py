@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class System:
-    """Lines of nodes run along the shorter side, so that the ranks' strips touch as little as they can."""
+    """The matrices and vectors of one structure, in strips of lines, one strip to a rank.
+
+    Lines of nodes run along the shorter side, so that the strips touch as little as they can.
+    """
 
     def __init__(self, structure: Structure, communicator: "Intracomm", levels: int) -> None:
         self.communicator = communicator
@@ -50,6 +53,7 @@ class System:
         return array.swapaxes(0, self._line_axis)
 
     def assemble(self, young: Floats) -> None:
+        """Write every level's matrix for these (height, width) moduli."""
         # A line of the level that is `depth` halvings down draws on the fine lines within 2^depth of it.
         reach = [(level.owned, 2**depth) for depth, level in enumerate(self.levels)]
         first = min((owned.start - 1) * spacing + 1 for owned, spacing in reach)
@@ -60,6 +64,7 @@ class System:
         deque(lines, maxlen=0)
 
     def set_load(self, case: int) -> None:
+        """Put one load case's forces in `load`."""
         load = self._as_lines(self.load.array)
         load[:] = self._loads[case]
         load[self.levels[0].fixed[self._owned.start : self._owned.stop]] = 0
@@ -69,7 +74,7 @@ class System:
         return lines
 
     def energy(self, young: Floats) -> float:
-        """u'Ku from the elements' strains, which is free of the assembled matrix's rounding."""
+        """Compute u'Ku from the elements' strains, which is free of the assembled matrix's rounding."""
         self._fetch_following_line(self.solution, self._following_line)
         moduli = self._by_line(self._by_line(young)[self._owned.start : self._owned.stop])
         energy = 0.0
@@ -80,7 +85,7 @@ class System:
         return float(sum(self.communicator.allgather(energy)))
 
     def gather_solution(self) -> Floats:
-        """(height + 1, width + 1, 2) on every rank."""
+        """Give the (height + 1, width + 1, 2) displacements on every rank."""
         whole = np.empty(self.levels[0].fixed.shape)
         self.communicator.Allgatherv(self.solution.array_r, (whole, self._counts))
         return self._by_line(whole)

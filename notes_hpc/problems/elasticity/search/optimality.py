@@ -47,7 +47,7 @@ def _shift_to_volume(logits: Floats, rates: Floats, volume: float) -> Floats:
 
 
 class OptimalityState(NamedTuple):
-    """One value for each element that is designed. The caller makes the solves, so it can count them."""
+    """The optimiser's state, with one value for each designed element."""
 
     logits: Floats
     step_sizes: Floats
@@ -55,6 +55,7 @@ class OptimalityState(NamedTuple):
 
     @classmethod
     def start(cls, logits: Floats, volume: float) -> Self:
+        """Begin at `logits`, shifted to give `volume`."""
         step_sizes = np.full_like(logits, _FIRST_STEP_SIZE)
         return cls(_shift_to_volume(logits, step_sizes, volume), step_sizes, np.zeros_like(logits))
 
@@ -64,7 +65,7 @@ class OptimalityState(NamedTuple):
         return _fractions(self.logits)
 
     def step(self, by_fractions: Floats, volume: float) -> Self:
-        """The next state, given the gradient of the compliance by `fractions`."""
+        """Take one step, given the gradient of the compliance by `fractions`."""
         savings = np.maximum(-by_fractions, np.finfo(float).tiny)
         fractions = self.fractions
         # Only a first guess at the price, from the elements that are free to move. The shift corrects it.
@@ -104,12 +105,14 @@ def iterate(
 
 
 class Optimum(NamedTuple):
+    """The best design of one descent."""
+
     compliance: float
     fractions: Floats  # (height, width), before filtering
 
 
 def optimise(problem: Elasticity, logits: Floats, solves: int) -> Optimum:
-    """The best design met in `solves` steps from (height, width) `logits`. A failed solve ends the search."""
+    """Find the best design in `solves` uncounted steps from (height, width) `logits`, or up to a failure."""
     structure, with_gradient = problem.structure, fractions_space(problem).with_gradient
     best, least = OptimalityState.start(logits[structure.designed], problem.volume), math.inf
     for state, compliance in islice(

@@ -23,7 +23,7 @@ _FAR_VOLUME, _FAR_FILTER_LENGTH = 0.5, 2.0
 
 
 class StructureRefiner(Refiner):
-    """A descent starts from logits and ends at fractions, both (height, width)."""
+    """Refines a structure. A descent begins at a packed `Start`, and ends at (height, width) fractions."""
 
     def __init__(self, problem: Elasticity) -> None:
         self._problem = problem

@@ -17,19 +17,22 @@ from notes_hpc.problems.elasticity.search.optimality import LOGIT_BOUND
 
 
 def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:
+    """Draw smooth noise of a random strength and length."""
     return random.uniform(0.05, 0.8) * smooth_noise(random, shape, random.uniform(0.04, 0.15))
 
 
 def refined_logits(fractions: Floats, shape: tuple[int, int]) -> Floats:
-    """A coarse design on a finer grid, with edges soft enough to move."""
+    """Carry a coarse design to a finer grid, with edges soft enough to move."""
     return softened_logits(resampled(fractions[None], shape)[0], 0.015)
 
 
 def softened_logits(fractions: Floats, blur_sides: float) -> Floats:
+    """Turn a design into logits, with its edges blurred so that they can move."""
     return _logits(_blur(fractions, blur_sides))
 
 
 def perturbed_logits(random: Generator, parent: Floats, partners: Sequence[Floats]) -> Floats:
+    """Blur a design, melt a patch of it, add noise, or blend in one side of a partner."""
     blurred = _blur(parent, random.uniform(0.015, 0.04))
     match random.choice(["blur", "local blur", "noise", "blend"], p=[0.2, 0.25, 0.15, 0.4]):
         case "blur":
@@ -55,6 +58,7 @@ def _blur(values: Floats, sigma_sides: float) -> Floats:
 
 
 def smooth_noise(random: Generator, shape: tuple[int, ...], sigma_sides: float) -> Floats:
+    """Draw blurred noise with a root mean square of 1."""
     noise = _blur(random.standard_normal(shape), sigma_sides)
     return noise / float(np.sqrt(np.mean(noise**2)))
 

@@ -57,6 +57,7 @@ def _blur_within(designed: Booleans, sigma_elements: float) -> Callable[[Floats]
 
 
 def descend(problem: Elasticity, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    """Make one start of `topopt`, and score the design where it ends."""
     noise = gaussian_filter(random.standard_normal(problem.shape), _START_BLUR_SIDES * min(problem.shape))
     spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
     end = converge(problem, solves, Start(spread * noise), LossWindow.of(_PATIENCE_STEPS), _LEAST_GAIN)
