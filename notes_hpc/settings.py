@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -155,6 +155,16 @@ class Settings(BaseModel):
                     f"{key} = {brief(value)} comes from a list that may hold decimal commas: write decimals"
                     " with a point, and put a space after every comma"
                 )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Read a private attribute several times faster than pydantic does."""
+            if name in type(self).__private_attributes__ and name in (
+                values := self.__pydantic_private__ or ()
+            ):
+                return values[name]
+            return super().__getattr__(name)
 
     @model_validator(mode="before")
     @classmethod

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,10 +24,11 @@ from notes_hpc.job.memo import Memo
 from notes_hpc.job.runs import Dataset, Model, ModelFile, ModelRecipe, Round, Run
 from notes_hpc.job.series import Generated, Series
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.search.methods import SearchSettings
-from notes_hpc.settings import Settings, digest, read_file
+from notes_hpc.settings import Settings, digest, read_file, within
 
 type Table = dict[str, Any]
 
@@ -56,7 +56,7 @@ class ModelPlanner:
 
     def __init__(self, job: Job, memo: Memo) -> None:
         self._job, self._memo = job, memo
-        self._load = cache(Decoder.load)
+        self._recorded_recipes: dict[str, Table] = {}  # by the digest of a model file
 
     def model(self, point: Point, search: SearchSettings) -> Model | None:
         """Choose a point's decoder. One is trained unasked only for a search that cannot do without."""
@@ -74,7 +74,7 @@ class ModelPlanner:
         shipped, reason = None, f"there is none for {point.kind.name}"
         if problem.shipped_decoder:
             shipped = self._file(_SHIPPED_PREFIX + problem.shipped_decoder, problem)
-            reason = problem.why_not_covered(self._load(shipped.path).record.recipe)
+            reason = problem.why_not_covered(self._recorded_recipes[shipped.key])
         if not reason:
             return shipped
         if search.can_do_without_decoder(problem):
@@ -85,49 +85,57 @@ class ModelPlanner:
         def check() -> ModelFile:
             shipped_path = _SHIPPED_FOLDER / f"{name.removeprefix(_SHIPPED_PREFIX)}.safetensors"
             path = self._job.locate(name, shipped_path if name.startswith(_SHIPPED_PREFIX) else None)
-            if (drawn := self._load(path).dimensions) != dimensions:
+            decoder = Decoder.load(path)
+            if (drawn := decoder.dimensions) != dimensions:
                 raise InputError(f"{path} draws {drawn}-D designs, but this problem's are {dimensions}-D")
-            return ModelFile(name, path, digest(read_file(path, "model")))
+            key = digest(read_file(path, "model"))
+            self._recorded_recipes[key] = decoder.record.recipe
+            return ModelFile(name, path, key)
 
         dimensions = len(problem.shape)
         return self._memo.once("decoder", (name, dimensions), check)
 
     def _recipe(self, point: Point, reason: str) -> ModelRecipe:
         table = point.tables.get("dataset", {})
-        inputs = point.kind.key, point.tables["problem"], table
-        dataset = self._memo.once("dataset", inputs, lambda: self._dataset(point, table))
-        given = point.tables.get("training", {})
-        training = self._memo.table(
-            "training", {**dataset.recipe.training_defaults, **given}, TrainingSettings
-        )
-        model = ModelRecipe(dataset, training, reason, may_shrink="latent_size" not in given)
-        rounds = {"rounds": _ROUNDS_FROM_NOTHING} if dataset.is_placeholder else {}
-        loop = self._memo.table("dataset", rounds | part_of(table, LoopSettings), LoopSettings)
+        dataset, given = self._dataset(point, table), point.tables.get("training", {})
+
+        def first_model() -> tuple[ModelRecipe, LoopSettings]:
+            with within("training"):
+                training = TrainingSettings(**{**dataset.recipe.training_defaults, **given})
+            rounds = {"rounds": _ROUNDS_FROM_NOTHING} if dataset.is_placeholder else {}
+            with within("dataset"):
+                loop = LoopSettings(**rounds | part_of(table, LoopSettings))
+            return ModelRecipe(dataset, training, reason, may_shrink="latent_size" not in given), loop
+
+        # The points that share a model are all told the first one's reason for making it.
+        model, loop = self._memo.once("", (id(dataset), given, bool(reason)), first_model)
         for number in range(1, loop.rounds + 1):
             model = _retrained(model, number, loop, point)
         return model
 
     def _dataset(self, point: Point, table: Table) -> Dataset:
-        check_spelling(table)
-        changes = ConditionSettings(**part_of(table, ConditionSettings)).problem
-        kind, problem = point.problem_with(changes)
-        recipe = recipe_for(problem, recipe_part(table))
-        recipe.check_size(problem.shape)
-        settings = ImportSettings(**part_of(table, ImportSettings))
-        extras: Table = {"problem": changes} if changes else {}
-        # It keeps the recipe alive, so the id cannot pass to another.
-        generated = self._memo.once("", (kind.key, id(recipe)), lambda: Generated(kind.key, recipe))
-        if not (settings.files or settings.stores):
-            return Dataset(f"{generated.key}-{recipe.batches}", recipe, (generated,), extras=extras)
+        def common_keys() -> tuple[Table, ImportSettings]:
+            check_spelling(table)
+            changes = ConditionSettings(**part_of(table, ConditionSettings)).problem
+            return changes, ImportSettings(**part_of(table, ImportSettings))
 
-        imported = self._imported(point, settings, changes, periodic=recipe.periodic)
-        extras |= settings.model_dump(mode="json", exclude_defaults=True) | {"imported": imported.key}
-        generates = recipe_part(table) and not recipe.is_placeholder
-        series: tuple[Series, ...] = (generated, imported) if generates else (imported,)
-        # Even a recipe that makes no designs aligns them and makes their variants.
-        batches = recipe.batches if generates else 0
-        key = digest({"imported": imported.key, "recipe": generated.key, "batches": batches})
-        return Dataset(key, recipe, series, extras=extras)
+        with within("dataset"):
+            changes, settings = self._memo.once("", (table,), common_keys)
+            kind, problem = point.problem_with(changes) if changes else (point.kind, point.problem)
+            own = recipe_part(table)
+            recipe = self._memo.once("", (id(problem), own), lambda: recipe_for(problem, own))
+            imported = None
+            if settings.files or settings.stores:
+                imported = self._imported(point, settings, changes, periodic=recipe.periodic)
+
+            def build() -> Dataset:
+                recipe.check_size(problem.shape)
+                extras = settings.model_dump(mode="json", exclude_defaults=True)
+                extras = {"problem": changes} | extras if changes else extras
+                return _dataset_of(kind, recipe, imported, extras, has_recipe_keys=bool(own))
+
+            # The memo keeps these objects alive, so their ids cannot pass to others.
+            return self._memo.once("", (kind.key, id(recipe), id(imported), problem.shape, table), build)
 
     def _imported(
         self, point: Point, settings: ImportSettings, changes: Table, *, periodic: bool
@@ -149,6 +157,20 @@ class ModelPlanner:
             (inputs, others if settings.solves_files else None),
             lambda: Imported(found, settings, lambda condition: point.problem_with(changes | condition)),
         )
+
+
+def _dataset_of(
+    kind: Kind, recipe: DatasetRecipe, imported: Imported | None, extras: Table, *, has_recipe_keys: bool
+) -> Dataset:
+    generated = Generated(kind.key, recipe)
+    if not imported:
+        return Dataset(f"{generated.key}-{recipe.batches}", recipe, (generated,), extras=extras)
+    generates = has_recipe_keys and not recipe.is_placeholder
+    series: tuple[Series, ...] = (generated, imported) if generates else (imported,)
+    # Even a recipe that makes no designs aligns them and makes their variants.
+    batches = recipe.batches if generates else 0
+    key = digest({"imported": imported.key, "recipe": generated.key, "batches": batches})
+    return Dataset(key, recipe, series, extras=extras | {"imported": imported.key})
 
 
 def _retrained(model: ModelRecipe, number: int, loop: LoopSettings, point: Point) -> ModelRecipe:

@@ -87,9 +87,9 @@ class Launch(Settings):
         if self.executor == "serial" and (self.workers or 1) > 1:
             raise InputError(f"the serial executor has one worker, not {self.workers}")
         if runs and not self.ray_address:
-            for case in cases_of(runs):
+            for case in (cases := cases_of(runs)):
                 case.problem.check_installed()
-            largest = max(cases_of(runs), key=resources.memory_bytes_per_rank)
+            largest = max(cases, key=resources.memory_bytes_per_rank)
             resources.require_memory_for(largest)
 
     def check_ranks(self, runs: list[Run], world: "Intracomm | None") -> None:

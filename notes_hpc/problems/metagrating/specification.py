@@ -109,9 +109,9 @@ class GratingSpecification(OpticalProblem):
         if self.orders == "auto":
             resolution.check_reach(search_orders, resolution.most_orders(stacks))
         orders = search_orders if self.orders == "auto" else self.orders
-        self._resolved = _Resolved(device, nominal, listed, search_orders).changed(
-            lambda one: one.at_orders(orders)
-        )
+        nominal, listed = nominal.at_orders(orders), listed and listed.at_orders(orders)
+        device = device.at_orders(orders) if self.targets else nominal.corners[0]
+        self._resolved = _Resolved(device, nominal, listed, search_orders)
         if self.min_ridge_nm or self.min_gap_nm:
             self._check_limits(stack.period_nm)
         return self

@@ -38,6 +38,8 @@ def _check_rows(rows: Any) -> Any:
 
 
 def _check_form(value: Any) -> Any:
+    if isinstance(value, float):  # by far the commonest, and a sweep checks three for each of its points
+        return _checked_index(value, 0).real
     if isinstance(value, str | Path):
         return str(value)
     if isinstance(value, list | tuple) and value and all(isinstance(row, list | tuple) for row in value):

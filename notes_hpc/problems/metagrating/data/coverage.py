@@ -7,6 +7,7 @@ wavelength in the cover. The shipped decoder's ranges are one cell of a lattice 
 import bisect
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,39 +40,38 @@ def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) ->
         return ""  # its designs were optimised at no stated condition
     if not problem.is_plain_deflector:
         return "its data are of one upright layer that deflects normal light into one order"
-    data, index = {**USUAL_DATA, **recipe}, problem.stack.index
+    data, stack = {**USUAL_DATA, **recipe}, problem.stack
+    index = stack.index
     causes = [
         f"{name} is {here}, not {data[name]}"
         for name, here in (("polarisation", _polarisation(problem)), ("order", problem.order))
         if here != data[name]
     ]
     # The data's ranges, scaled to this problem's cover and thickness.
-    index_scale = problem.stack.cover_index.real / data["cover"]
-    length_scale = index_scale * problem.stack.thickness_nm / data["thickness_nm"]
-    slack = max(_FAINT_EXTINCTION * problem.stack.cover_index.real, index_scale * data["extinction"] / 2)
+    index_scale = stack.cover_index.real / data["cover"]
+    length_scale = index_scale * stack.thickness_nm / data["thickness_nm"]
+    slack = max(_FAINT_EXTINCTION * stack.cover_index.real, index_scale * data["extinction"] / 2)
     extinction, substrate = index_scale * data["extinction"], index_scale * data["substrate"]
     ranges = {
         "wavelength_nm": (problem.wavelength_nm, length_scale, data["wavelength_nm"]),
         "angle_deg": (abs(problem.exit_angle_deg), 1, data["angle_deg"]),
         "the material's n": (index.real, index_scale, data["index"]),
         "the material's k": (index.imag, 1, (max(0, extinction - slack), extinction + slack)),
-        "substrate": (problem.stack.substrate_index, substrate, (1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK)),
+        "substrate": (stack.substrate_index, substrate, (1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK)),
     }
     for name, (here, scale, ends) in ranges.items():
         low, high = scale * min(ends), scale * max(ends)
         if not _is_within(here, (low, high)):
-            scaled = " at this thickness and cover" * (name == "wavelength_nm" and length_scale != 1)
+            scaled = " at this thickness and cover" if name == "wavelength_nm" and length_scale != 1 else ""
             causes.append(f"{name} is {here:.4g}, outside {low:.4g} to {high:.4g}{scaled}")
     return "; ".join(causes)
 
 
 def data_around(problem: GratingSpecification, table: Mapping[str, Any]) -> dict[str, Any]:
     """A [dataset] table, with the keys that it leaves out taken from the problem's cell of the lattice."""
-    cell, stack = _lattice_cell(problem), problem.stack
-    if why_not_covered(problem, USUAL_DATA):
-        cell |= _effort(cell)
+    cell, stack = dict(_lattice_cell(problem)), problem.stack
     if _KEYS_WITH_UNITS & table.keys():  # what it says of lengths and indices is for the problem's own stack
-        length_scale = problem.stack.thickness_nm * problem.stack.cover_index.real / cell["thickness_nm"]
+        length_scale = stack.thickness_nm * stack.cover_index.real / cell["thickness_nm"]
         wavelengths_nm = np.multiply(cell["wavelength_nm"], length_scale)
         cell |= {
             "thickness_nm": stack.thickness_nm,
@@ -86,33 +86,39 @@ def data_around(problem: GratingSpecification, table: Mapping[str, Any]) -> dict
     return cell | dict(table)
 
 
-def _lattice_cell(problem: GratingSpecification) -> dict[str, Any]:
+def _lattice_cell(problem: GratingSpecification) -> Mapping[str, Any]:
     """In air and at the usual wavelengths, so that problems of any scale share it."""
-    index, substrate = (
-        problem.stack.index / problem.stack.cover_index.real,
-        problem.stack.substrate_index / problem.stack.cover_index.real,
-    )
-    wavelength_nm = (
-        problem.wavelength_nm
-        / problem.stack.cover_index.real
-        * USUAL_DATA["thickness_nm"]
-        / problem.stack.thickness_nm
-    )
-    thickness_nm = USUAL_DATA["thickness_nm"] / _factor_to_hold(wavelength_nm, USUAL_DATA["wavelength_nm"])
-    substrate_steps = round(math.log(substrate / USUAL_DATA["substrate"], _SUBSTRATE_STEP))
+    stack = problem.stack
+    cover = stack.cover_index.real
+    index, substrate = stack.index / cover, stack.substrate_index / cover
+    wavelength_nm = problem.wavelength_nm / cover * USUAL_DATA["thickness_nm"] / stack.thickness_nm
     extinction = 0.0
     if index.imag > _FAINT_EXTINCTION:
         extinction = _FAINT_EXTINCTION * 2 ** max(1, round(math.log2(index.imag / _FAINT_EXTINCTION)))
-    return {
+    return _cell_table(
+        _factor_to_hold(index.real, USUAL_DATA["index"]),
+        _factor_to_hold(wavelength_nm, USUAL_DATA["wavelength_nm"]),
+        round(math.log(substrate / USUAL_DATA["substrate"], _SUBSTRATE_STEP)),
+        not why_not_covered(problem, USUAL_DATA),
+        angle_deg=_angle_band(abs(problem.exit_angle_deg)),
+        extinction=extinction,
+        order=problem.order,
+        polarisation=_polarisation(problem),
+    )
+
+
+@lru_cache(maxsize=256)
+def _cell_table(
+    index_factor: float, wavelength_factor: float, substrate_steps: int, is_shipped: bool, **others: Any
+) -> Mapping[str, Any]:
+    cell = {
         **USUAL_DATA,
-        "angle_deg": _angle_band(abs(problem.exit_angle_deg)),
-        "index": _rounded(np.multiply(USUAL_DATA["index"], _factor_to_hold(index.real, USUAL_DATA["index"]))),
-        "extinction": extinction,
-        "thickness_nm": _rounded(thickness_nm),
+        **others,
+        "index": _rounded(np.multiply(USUAL_DATA["index"], index_factor)),
+        "thickness_nm": _rounded(USUAL_DATA["thickness_nm"] / wavelength_factor),
         "substrate": _rounded(USUAL_DATA["substrate"] * _SUBSTRATE_STEP**substrate_steps),
-        "order": problem.order,
-        "polarisation": _polarisation(problem),
     }
+    return cell if is_shipped else cell | _effort(cell)
 
 
 def _polarisation(problem: GratingSpecification) -> str:
