@@ -25,13 +25,18 @@ _TOLERANCE = 1e-6
 
 
 class Finding(NamedTuple):
+    """One line of what `notes-hpc doctor` prints."""
+
     subject: str
     text: str
     failed: bool = False
 
 
 def examine() -> list[Finding]:
-    """Under MPI every rank checks, and rank 0 is given its own findings and the others' failures."""
+    """Run every check, and return the findings.
+
+    Under MPI every rank checks. Rank 0 gets its own findings and the others' failures, and the rest get none.
+    """
     world = Launch().mpi_world()
     with one_thread():
         solves = [_find(name, partial(_solve, check), check.needs) for name, check in self_checks().items()]

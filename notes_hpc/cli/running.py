@@ -62,11 +62,7 @@ def run(
         return work
 
     launch = Launch(
-        executor=executor,
-        workers=workers,
-        grain=grain,
-        ray_address=ray_address,
-        retry_failed=retry_failed,
+        executor=executor, workers=workers, grain=grain, ray_address=ray_address, retry_failed=retry_failed
     )
     if dry_run:
         planned = load()

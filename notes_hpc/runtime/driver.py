@@ -16,10 +16,10 @@ from notes_hpc.runtime.backlog import Backlog, run_seconds
 from notes_hpc.runtime.choices import Grain
 from notes_hpc.runtime.claims import claiming, listing_attempts
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
+from notes_hpc.runtime.executors.scheduler import Activity, Scheduler
 from notes_hpc.runtime.one_run import Report, RunOrder
 from notes_hpc.runtime.progress import Progress, say
-from notes_hpc.runtime.scheduler import Activity, Scheduler
-from notes_hpc.runtime.scoring import ScatteredScorer
+from notes_hpc.runtime.solve_tasks import ScatteredScorer
 from notes_hpc.runtime.usage import UsageMeter
 from notes_hpc.runtime.work import Work
 

@@ -16,6 +16,8 @@ _BYTES_PER_CELL = 16  # in the run's record and in results.zarr, uncompressed
 
 @dataclass(frozen=True)
 class Forecast:
+    """The work that a job has left, with each stage's time in core-seconds."""
+
     runs: list[Run]
     needs: Needs
     batches: int
@@ -27,11 +29,11 @@ class Forecast:
     training_bytes: int
 
     def notices(self) -> list[str]:
-        """What the job will spend without having asked for it in so many words."""
+        """List what the job will spend time on though its file does not ask for it."""
         reasons = list(dict.fromkeys(model.reason for model in self.needs.models if model.reason))
         if not reasons:
             return []
-        others = f" (and {len(reasons) - 1:,} more such)" * (len(reasons) > 1)
+        others = f" (and {len(reasons) - 1:,} more such)" if len(reasons) > 1 else ""
         minutes = (self.dataset_seconds + self.round_seconds + self.training_seconds) / 60
         decoders = f"{count:,} decoders" if (count := len(self.needs.models)) > 1 else "a decoder"
         return [
@@ -40,10 +42,11 @@ class Forecast:
         ]
 
     def describe(self, work: Work, queued: int = 0) -> str:
+        """Write the summary of a dry run. `queued` counts the runs that Slurm already holds."""
         reused = len(work.runs) - len(work.unfinished(work.runs, retry_failed=True))
         failed = len(work.runs) - len(self.runs) - reused - queued
-        counts = f"{len(work.runs):,} ({len(self.runs):,} new, {reused:,} reused"
-        counts += f", {queued:,} queued" * bool(queued) + f", {failed:,} failed before" * bool(failed) + ")"
+        others = {"queued": queued, "failed before": failed}
+        rest = "".join(f", {count:,} {state}" for state, count in others.items() if count)
         stages = {
             "dataset": self.dataset_seconds,
             "rounds' searches": self.round_seconds,
@@ -58,7 +61,7 @@ class Forecast:
         memory_bytes = max(map(memory_bytes_per_rank, cases_of(self.runs)), default=0)
         datasets, models, searches = self.needs
         solves = sum(run.case.search.solves for run in searches)
-        rounds = f", {len(searches):,} searches for data ({solves:,} solves)" * bool(searches)
+        rounds = f", {len(searches):,} searches for data ({solves:,} solves)" if searches else ""
         peaks = {"the dataset": self.dataset_bytes, "training": self.training_bytes}
         earlier = "".join(f", {gigabytes(size)} for {stage}" for stage, size in peaks.items() if size)
         run_files = len(self.runs)
@@ -66,9 +69,9 @@ class Forecast:
             run_files = min(run_files, math.ceil(self.search_seconds / interval_seconds))
         lines = {
             "store": work.store.root,
-            "runs": counts,
+            "runs": f"{len(work.runs):,} ({len(self.runs):,} new, {reused:,} reused{rest})",
             "to make first": f"{len(datasets)} datasets, {len(models)} decoders{rounds}",
-            "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + f" ({hours})" * bool(models),
+            "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + (f" ({hours})" if models else ""),
             "memory": f"about {gigabytes(memory_bytes)} in each process{earlier}",
             "disk": f"up to {disk_bytes / 1e6:,.1f} MB",
             "files": f"about {run_files + len(searches) + self.batches + len(datasets) + len(models):,}",
@@ -77,11 +80,12 @@ class Forecast:
 
 
 def forecast_runs(work: Work, runs: list[Run], *, has_gpu: bool = False) -> Forecast:
-    """For `runs` and whatever they still need."""
+    """Forecast the cost of `runs`, and of the datasets and decoders that they still need."""
     return forecast(work, runs, work.needs(recipes_of(runs)), has_gpu=has_gpu)
 
 
 def forecast(work: Work, runs: list[Run], needs: Needs, *, has_gpu: bool = False) -> Forecast:
+    """Forecast the cost of `runs` and `needs`, from the store's measured times where it has any."""
     costs = work.measured_costs()
     series = {one.key: one for dataset in sorted(needs.datasets, key=_batches) for one in dataset.series}
     missing = {one: len(work.missing_batches(one)) for one in series.values()}

@@ -55,7 +55,7 @@ class Launch(Settings):
     retry_failed: bool = False
 
     def mpi_world(self) -> "Intracomm | None":
-        """The world, if this process is one of several ranks that should work together."""
+        """Start MPI and return its world, if this process is one of several ranks that work together."""
         tasks = _launched_tasks()
         if not (self.executor == "mpi" or (self.executor == "auto" and tasks > 1 and not self.ray_address)):
             return None
@@ -82,6 +82,7 @@ class Launch(Settings):
         return COMM_WORLD
 
     def check(self, runs: list[Run]) -> None:
+        """Raise an InputError if the options conflict, or if a run lacks its solver or its memory here."""
         if self.ray_address and self.executor not in ("auto", "ray"):
             raise InputError("a Ray address needs the Ray executor")
         if self.executor == "serial" and (self.workers or 1) > 1:
@@ -93,6 +94,7 @@ class Launch(Settings):
             resources.require_memory_for(largest)
 
     def check_ranks(self, runs: list[Run], world: "Intracomm | None") -> None:
+        """Raise an InputError if the world has too few ranks for the workers or for a shared solve."""
         worker_ranks = world.size - 1 if world else 1
         if (world or self.executor == "mpi") and (self.workers or 1) > worker_ranks:
             raise InputError(
@@ -107,6 +109,7 @@ class Launch(Settings):
 
     @contextmanager
     def workers_without_mpi(self, runs: list[Run], core_seconds: float) -> Iterator[Executor]:
+        """Provide Ray's workers for a block, or the driver alone if the work is too short to need them."""
         nodes = resources.allocated_cpus()
         is_local = not self.ray_address and len(nodes) <= 1
         workers, each_bytes = self.workers, _memory_bytes(runs)

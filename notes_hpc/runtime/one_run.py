@@ -20,7 +20,7 @@ from notes_hpc.results.record import DamagedFile, Location, Members
 from notes_hpc.results.store import Store, warn
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import as_run_error
-from notes_hpc.runtime.scoring import Scene, load_decoder
+from notes_hpc.runtime.solve_tasks import ScoringContext, load_decoder
 from notes_hpc.runtime.stop import StopFile
 from notes_hpc.search.evaluator import LATENT_SPACES, Evaluator
 from notes_hpc.search.methods import METHODS
@@ -72,10 +72,13 @@ class RunOrder:
 
     def __call__(self, communicator: object) -> Report:
         """Carry out the whole run in a worker, as a task."""
-        return self.perform(Scene.scorer, StopFile(self.stop_path).requested, set())
+        return self.perform(ScoringContext.scorer, StopFile(self.stop_path).requested, set())
 
     def perform(
-        self, make_scorer: Callable[[Scene], Scorer], must_stop: Callable[[], bool], machines: set[Machine]
+        self,
+        make_scorer: Callable[[ScoringContext], Scorer],
+        must_stop: Callable[[], bool],
+        machines: set[Machine],
     ) -> Report:
         """Search, from any checkpoint. The scorer adds the machines that it uses to `machines`."""
         return _Attempt(self, make_scorer, must_stop, machines).complete()
@@ -131,7 +134,7 @@ class _Attempt:
     def __init__(
         self,
         order: RunOrder,
-        make_scorer: Callable[[Scene], Scorer],
+        make_scorer: Callable[[ScoringContext], Scorer],
         must_stop: Callable[[], bool],
         machines: set[Machine],
     ) -> None:
@@ -171,7 +174,7 @@ class _Attempt:
     def _scorer(self) -> Scorer:
         design_seconds = (self._case.runtime.solve_timeout_seconds or 0) * self._case.problem.corners
         limit_seconds = design_seconds or (_UNLIMITED_SECONDS if self._is_suspect else None)
-        return self._make_scorer(Scene(self._case.problem, self._order.model_path, limit_seconds))
+        return self._make_scorer(ScoringContext(self._case.problem, self._order.model_path, limit_seconds))
 
     def complete(self) -> Report:
         try:

@@ -16,20 +16,21 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 
 
 def say(message: str) -> None:
-    print(
-        message if sys.stderr.isatty() else f"{time.strftime('%F %T')} {message}", file=sys.stderr, flush=True
-    )
+    """Print a line on stderr, after the date and time unless it goes to a terminal."""
+    prefix = "" if sys.stderr.isatty() else time.strftime("%F %T ")
+    print(prefix + message, file=sys.stderr, flush=True)
 
 
 class Progress:
+    """A count of finished items, with the time that is left at the present pace."""
+
     def __init__(self, what: str, total: int, bar: bars.Progress) -> None:
         self._what, self._total, self._bar = what, total, bar
         self._task = bar.add_task(what, total=total)
         self._started = self._shown = time.monotonic()
         self.done = self._skipped = 0
-        self.under_way: defaultdict[str, float] = defaultdict(
-            float
-        )  # how much of each unfinished item is done
+        # The share that is done of each unfinished item.
+        self.under_way: defaultdict[str, float] = defaultdict(float)
 
     def skip(self, count: int) -> None:
         """Count work that was found done, which says nothing of the pace."""
@@ -37,15 +38,18 @@ class Progress:
         self._skipped += count
 
     def advance(self) -> None:
+        """Count one more item as done."""
         self.done += 1
         self.tick()
 
     def tick(self) -> None:
+        """Show the count, unless it was shown a moment ago."""
         pause_seconds = _SECONDS_BETWEEN_LINES if self._bar.disable else _SECONDS_BETWEEN_FRAMES
         if time.monotonic() - self._shown >= pause_seconds:
             self.show()
 
     def show(self) -> None:
+        """Show the count now."""
         self._shown = time.monotonic()
         times = f"{duration(self._shown - self._started)} elapsed"
         reached = self.done + sum(self.under_way.values())
@@ -60,6 +64,7 @@ class Progress:
 
 @contextmanager
 def showing(what: str, total: int) -> Iterator[Progress]:
+    """Show the progress of a block that has `total` items to do."""
     columns = (what, bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}")
     bar = bars.Progress(
         *columns, console=Console(stderr=True), auto_refresh=False, disable=not sys.stderr.isatty()

@@ -17,18 +17,20 @@ _COPIES_WITH_VARIANTS, _LEAST_TRAINING_DESIGNS = 3, 512  # recipes add variants 
 
 
 def allocated_cpus() -> list[int]:
-    """The CPUs on each node of this Slurm allocation, which writes them as "4(x2),3"; empty outside one."""
+    """List the CPUs on each node of this Slurm job, which are given as "4(x2),3". Outside one it is empty."""
     counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     return [int(cpus) for cpus, nodes in counts for _ in range(int(nodes or 1))]
 
 
 def local_cpus() -> int:
+    """Count the CPUs that this process may use, within its affinity, Slurm job and control groups."""
     limits = [math.ceil(quota / period) for quota, period in control_group_limits("", "cpu.max")]
     usable = len(os.sched_getaffinity(0))
     return min(usable, int(os.environ.get("SLURM_CPUS_ON_NODE", usable)), *limits)
 
 
 def memory_bytes_per_rank(case: Case) -> int:
+    """Forecast the peak memory of each process that works on a run of this case."""
     cells = math.prod(case.problem.shape)
     if case.search.method == "notes-plus":  # the process that searches decodes and refines the whole grid
         method_bytes = min(_BASIS_BYTES_PER_CELL * cells, KEPT_BASIS_BYTES) + 8 * cells * _REFINED_VECTORS
@@ -72,5 +74,6 @@ def training_memory_bytes(model: ModelRecipe, design_shape: tuple[int, ...], *, 
 
 
 def require_memory_for(case: Case, node_bytes: float | None = None) -> None:
+    """Raise an InputError if a run of this case cannot fit here, or on a node of `node_bytes`."""
     grid = " x ".join(map(str, case.problem.shape[::-1]))
     require_memory(memory_bytes_per_rank(case), f"a grid of {grid}", node_bytes=node_bytes)

@@ -17,9 +17,9 @@ from notes_hpc.runtime import stop
 from notes_hpc.runtime.choices import Grain
 from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import Executor
+from notes_hpc.runtime.executors.scheduler import Scheduler
 from notes_hpc.runtime.one_run import Periodically
 from notes_hpc.runtime.progress import say, showing
-from notes_hpc.runtime.scheduler import Scheduler
 from notes_hpc.runtime.work import Needs, Work, searches_for
 from notes_hpc.search.clocks import cpu_seconds
 

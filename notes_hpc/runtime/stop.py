@@ -18,16 +18,18 @@ _requested = False
 
 
 def request() -> None:
+    """Ask this process's work to stop at its next safe point."""
     global _requested
     _requested = True
 
 
 def requested() -> bool:
+    """Tell whether this process has been asked to stop."""
     return _requested
 
 
 def pause() -> None:
-    """A safe point for work that has nothing to save."""
+    """Raise Interrupted if a stop was requested. It is for work that has nothing to save."""
     if _requested:
         raise Interrupted
 
@@ -45,6 +47,7 @@ def _signals() -> tuple[int, ...]:
 
 @contextmanager
 def on_signals() -> Iterator[None]:
+    """Treat SIGINT, SIGTERM and SIGUSR1 as requests to stop, for a block."""
     global _requested
     before = {number: signal.signal(number, _handle) for number in _signals()}
     try:
@@ -56,7 +59,7 @@ def on_signals() -> Iterator[None]:
 
 
 def reclaim_signals() -> None:
-    """As they start, Ray puts a handler that exits on SIGTERM, and MPICH one of its own on SIGUSR1."""
+    """Put our handlers back. As they start, Ray replaces that of SIGTERM, and MPICH that of SIGUSR1."""
     for number in _signals():
         signal.signal(number, _handle)
 
@@ -80,6 +83,7 @@ class StopFile:
         self._path, self._next_look = path, time.monotonic() + self._SECONDS_BETWEEN_LOOKS
 
     def requested(self) -> bool:
+        """Tell whether this worker or its driver has been asked to stop."""
         if not requested() and time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + self._SECONDS_BETWEEN_LOOKS
             return self._path.exists()

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from notes_hpc.errors import StorageError
 from notes_hpc.results.ledger import Usage, save_usage
 from notes_hpc.results.store import Store
-from notes_hpc.runtime.scheduler import Scheduler
+from notes_hpc.runtime.executors.scheduler import Scheduler
 
 _MAX_SAMPLES = 128
 _FIRST_INTERVAL_SECONDS = 0.25
@@ -17,11 +17,14 @@ _FIRST_SAVE_SECONDS = 60.0
 
 
 class UsageMeter:
+    """Samples the workers' busy time, and saves it in the store for the report."""
+
     def __init__(self, store: Store, job_name: str, scheduler: Scheduler) -> None:
         self._store, self._job_name, self._scheduler = store, job_name, scheduler
 
     @contextmanager
     def measuring(self, ranks: int) -> Iterator[None]:
+        """Measure a block in which each worker is a group of `ranks` ranks."""
         executor = self._scheduler.executor
         name = type(executor).__name__.removesuffix("Executor").lower()
         self._usage = Usage(self._job_name, name, executor.workers, ranks, time.time(), [(0.0, 0.0)])
@@ -35,6 +38,7 @@ class UsageMeter:
             self._save()
 
     def tick(self) -> None:
+        """Take a sample, and save them all, if either is due."""
         if time.monotonic() - self._started - self._usage.seconds >= self._interval_seconds:
             self._sample()
             if time.monotonic() - self._saved >= max(_FIRST_SAVE_SECONDS, self._saved - self._started):

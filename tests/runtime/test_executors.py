@@ -10,7 +10,7 @@ from notes_hpc.results.ledger import read_usage
 from notes_hpc.results.store import Store
 from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import SerialExecutor
-from notes_hpc.runtime.scoring import chunk_sizes
+from notes_hpc.runtime.solve_tasks import chunk_sizes
 
 
 @pytest.mark.parametrize(

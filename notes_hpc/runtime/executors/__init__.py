@@ -1,1 +1,1 @@
-"""One small interface to workers, and its serial, Ray and MPI backends."""
+"""Running tasks on workers: one small interface, its serial, Ray and MPI backends, and their scheduler."""

@@ -22,12 +22,14 @@ class WorkerLost(RunError):
 
 
 class Executor(ABC):
+    """A set of workers, each of which carries out one task at a time."""
+
     workers: int
 
     @property
     @abstractmethod
     def idle(self) -> int:
-        """How many workers can take a task now."""
+        """The number of workers that can take a task now."""
 
     @abstractmethod
     def submit(self, ticket: int, task: Task, limit_seconds: float | None = None) -> None:
@@ -35,13 +37,15 @@ class Executor(ABC):
 
     @abstractmethod
     def collect(self, timeout_seconds: float) -> list[tuple[int, Any]]:
-        """The tickets and outcomes of finished tasks, waiting at most so long for the first."""
+        """Return the tickets and outcomes of finished tasks, after waiting a limited time for the first."""
 
     def regroup(self, ranks: int) -> None:  # noqa: B027 - only MPI has groups
         """Make each worker a group of so many ranks. No task may be in flight."""
 
 
 class SerialExecutor(Executor):
+    """An executor whose one worker is the driver itself."""
+
     def __init__(self) -> None:
         self.workers = 1
         self._tasks: list[tuple[int, Task]] = []
@@ -59,6 +63,7 @@ class SerialExecutor(Executor):
 
 
 def execute(task: Task, communicator: "Intracomm | None" = None) -> Any:
+    """Carry out a task, and return its value or its error."""
     try:
         return task(communicator)
     except (StorageError, Interrupted) as error:
@@ -68,7 +73,7 @@ def execute(task: Task, communicator: "Intracomm | None" = None) -> Any:
 
 
 def as_run_error(error: BaseException) -> RunError:
-    """An error that any process can unpickle, with the traceback as its note."""
+    """Convert an error to one that any process can unpickle, with the traceback as its note."""
     if isinstance(error, RunError):
         return error
     name = "out of memory" if isinstance(error, MemoryError) else type(error).__name__
@@ -80,10 +85,11 @@ def as_run_error(error: BaseException) -> RunError:
 
 
 def execute_packed(packed: bytes, communicator: "Intracomm | None" = None) -> Any:
+    """Unpack a task from another process, and return its value or its error."""
     return execute(lambda ranks: unpack(packed)(ranks), communicator)
 
 
 def defer_to_driver() -> None:
-    """A worker woken by a task must not take the core of the driver, which has others to hand out."""
+    """Keep this worker from taking the driver's core when a task wakes it, since others await theirs."""
     with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -24,7 +24,7 @@ _TASK_TAG, _GROUP_TAG = 1, 2
 
 
 def _poll(world: MPI.Intracomm, timeout_seconds: float, longest_nap_seconds: float) -> tuple[int, Any] | None:
-    """The next message and its sender. A blocking receive would spin at full CPU."""
+    """Wait for the next message, and return its sender and it. A blocking receive would spin at full CPU."""
     start, status = time.monotonic(), MPI.Status()
     probe = partial(world.improbe, tag=_TASK_TAG, status=status)
     # Twice, since a probe may only start the progress that delivers the message.
@@ -69,6 +69,8 @@ class _Flight:
 
 
 class MpiExecutor(Executor):
+    """An executor whose workers are the other ranks of the world, alone or in groups that share a solve."""
+
     def __init__(self, world: MPI.Intracomm, workers: int | None = None) -> None:
         self._world = world
         self._ranks = list(range(1, world.size))[:workers]

@@ -27,17 +27,23 @@ _SECONDS_AFTER_LOSS = 5.0  # for workers that have outlived their cluster to sav
 
 
 class Worker:
+    """The actor in each of Ray's worker processes."""
+
     def start(self) -> None:
+        """Limit this process to one thread, and take its signals back from Ray."""
         os.environ.update(ONE_THREAD)  # an existing cluster has an environment of its own
         threadpool_limits(1)
         defer_to_driver()
         stop.reclaim_signals()  # Slurm sends SIGTERM to workers too, and they should checkpoint
 
     def execute(self, packed: bytes) -> Any:
+        """Carry out a packed task, and return its value or its error."""
         return execute_packed(packed)
 
 
 class RayExecutor(Executor):
+    """An executor whose workers are Ray actors. `lost_part` names any part of the cluster that has died."""
+
     def __init__(self, workers: int, lost_part: Callable[[], str | None] = lambda: None) -> None:
         self.workers, self._lost_part = workers, lost_part
         self._lost_at: float | None = None

@@ -169,15 +169,9 @@ def _kill(processes: set[psutil.Process]) -> None:
 def _allocation(worker_bytes: int) -> Iterator[Cluster]:
     nodes = len(allocated_cpus())
     on_every_node = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--overlap"]
-    on_every_node += [
-        "--whole",
-        "--cpu-bind=none",  # a site's default may hold a task, and so all its workers, to one core
-        "--mpi=none",
-        "--export=ALL",
-        "--no-kill",
-        "--kill-on-bad-exit=0",
-        "--wait=0",
-    ]
+    on_every_node += ["--mpi=none", "--export=ALL", "--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
+    # A site's default binding may hold a task, and so all its workers, to one core.
+    on_every_node += ["--whole", "--cpu-bind=none"]
     with environment(**dict.fromkeys(_TASK_SIZE_VARIABLES)), _head(0, _own_address(on_every_node)) as head:
         command = [
             *on_every_node,
@@ -205,7 +199,7 @@ def _cluster_cpus() -> int:
 
 
 def _await_nodes(step: subprocess.Popen[bytes], nodes: int) -> None:
-    """All of them, or as many as have come in good time. The head is listed too."""
+    """Wait for every node to join, or for at least one once time is up. Ray lists the head as a node too."""
     import ray
 
     deadline = time.monotonic() + _JOIN_SECONDS
@@ -225,14 +219,14 @@ def _own_address(on_every_node: list[str]) -> str:
 
 
 def _address_towards(host: str) -> str:
-    """Our end of the route to another node. Ray would ask for the route to a public address."""
+    """Find this node's address on the route to `host`. Ray would use the route to a public address."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))  # sends nothing
         return str(probe.getsockname()[0])
 
 
 def _join(address: str, folder: str, worker_bytes: str) -> None:
-    """What `ray start` does, which itself refuses to run with the address look-up switched off."""
+    """Run one node until the driver ends. `ray start` refuses to run with its address look-up off."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 

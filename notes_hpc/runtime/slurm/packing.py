@@ -1,4 +1,4 @@
-"""Runs into array tasks: one array for each class of resources, its tasks about equally long."""
+"""Packing runs into array tasks of about equal length, with one array for each class of resources."""
 
 import heapq
 import math
@@ -13,17 +13,22 @@ from notes_hpc.runtime.slurm.site import Site
 
 
 class Resources(NamedTuple):
+    """What one Slurm job or array task asks for."""
+
     workers: int
     ranks: int  # of each worker
     memory_mb: int  # of each process
 
     @property
     def processes(self) -> int:
+        """The number of Slurm tasks: every rank of every worker, and the driver."""
         cores = self.workers * self.ranks
         return cores + (cores > 1)  # a lone worker is its own driver
 
 
 class Array(NamedTuple):
+    """One Slurm job array of runs that need the same resources."""
+
     resources: Resources
     tasks: list[list[str]]  # the run ids of each
     seconds: float  # forecast for the longest
@@ -51,6 +56,7 @@ def _task_seconds(site: Site) -> float:
 
 
 def pack(runs: list[Run], costs: SolveCosts, site: Site, workers: int | None) -> list[Array]:
+    """Divide runs between arrays and their tasks. `workers` fixes each task's number of workers."""
     classes: dict[Resources, list[tuple[float, str]]] = defaultdict(list)
     needs: dict[tuple[str, int], tuple[float, Resources]] = {}
     spans: dict[Resources, float] = defaultdict(float)  # of the longest run, which cannot use every worker
@@ -70,9 +76,8 @@ def pack(runs: list[Run], costs: SolveCosts, site: Site, workers: int | None) ->
         count = math.ceil(sum(seconds for seconds, _ in items) / task_seconds)
         tasks: list[list[str]] = [[] for _ in range(min(count, len(items), site.max_array_size))]
         loads = [(0.0, index) for index in range(len(tasks))]
-        for seconds, run_id in sorted(
-            items, key=lambda item: -item[0]
-        ):  # longest first, to the emptiest task
+        # The longest run goes first, to the emptiest task.
+        for seconds, run_id in sorted(items, key=lambda item: -item[0]):
             load, index = loads[0]
             tasks[index].append(run_id)
             heapq.heapreplace(loads, (load + seconds, index))

@@ -41,6 +41,7 @@ class SlurmState(NamedTuple):
 
     @property
     def has_ended(self) -> bool:
+        """Whether it will do no more work."""
         return bool(_ENDED_STATES.match(self.name))
 
 
@@ -62,6 +63,7 @@ class Submission:
 
     @property
     def label(self) -> str:
+        """The job id, with the cluster if one was named."""
         return (self.job_id or "?") + (f" on {self.clusters}" if self.clusters else "")
 
     @cached_property
@@ -70,6 +72,7 @@ class Submission:
         return read_tasks(tasks_path(self.store, self.name))
 
     def save(self) -> None:
+        """Record the job id, cluster, dependencies and any cancellation in the job's folder."""
         facts = {name: getattr(self, name) for name in ("job_id", "clusters", "after", "cancelled")}
         self.store.write(self.folder / "submission.json", json.dumps(facts).encode())
 

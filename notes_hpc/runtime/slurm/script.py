@@ -33,7 +33,7 @@ def batch_script(
     array_size: int | None = None,
     options: Sequence[str] = (),
 ) -> str:
-    """A script that runs `notes-hpc ARGUMENTS`, to be submitted from the folder that its logs go to."""
+    """Write a script that runs `notes-hpc ARGUMENTS`. Its logs go to the folder that it is submitted from."""
     # Twice the forecast: a job that still overruns requeues itself.
     minutes = min(site.max_minutes, math.ceil((2 * seconds + site.warning_seconds) / 60) + _START_UP_MINUTES)
     throttle = f"%{site.max_running_tasks}" if site.max_running_tasks else ""

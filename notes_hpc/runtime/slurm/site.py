@@ -47,6 +47,8 @@ type Option = Annotated[str, AfterValidator(_option)]
 
 
 class Site(Settings):
+    """The settings of one cluster. `slurm/site.toml` explains each key."""
+
     partition: Word | None = None
     account: Word | None = None
     qos: Word | None = None
@@ -84,6 +86,7 @@ class Site(Settings):
 
 
 def load_site(path: Path) -> Site:
+    """Read and check a site profile."""
     values = read_toml(expand_home(path), "site profile")
     with within(path.name):
         return Site(**values)

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from notes_hpc.errors import InputError, require_extra
 from notes_hpc.job.plan import cases_of
@@ -33,11 +33,14 @@ class _Batch:
     name: str  # unique, and the stem of its files in the store: the queue tells the rest
     script: str
     tasks: list[list[str]]  # the keys that each array task makes: run ids, or datasets or models
-    needs: set[str] = field(default_factory=set)
+    needs: set[str]  # the keys that must be made first
 
 
 def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator[str]:
-    """Gives what to tell the user as it happens, since sbatch may accept one job and refuse the next."""
+    """Check every stage that the job lacks, then queue them, and yield each message for the user.
+
+    The messages come as things happen, since a limit on queued jobs may still stop a later stage.
+    """
     _, batches, queued, summary = _plan(work, site, launch)  # any refusal comes before the first write
     if dry_run:
         yield from (*(batch.script for batch in batches), summary)
@@ -47,9 +50,7 @@ def submit(work: Work, site: Site, launch: Launch, *, dry_run: bool) -> Iterator
         try:
             check_script(batch.script, _clusters(batch, site, queued))
         except InputError as error:
-            raise InputError(
-                f"nothing was queued, since the job for the {batch.stage} cannot be: {error}"
-            ) from None
+            raise InputError(f"nothing was queued, because of the {batch.stage} job: {error}") from None
     work.prepare_store()
     with work.store.in_turn("submit", stop.pause):
         work.freeze()
@@ -78,14 +79,8 @@ def _queue(batch: _Batch, store: Store, site: Site, queued: dict[str, Submission
     planned = Submission(store, batch.name, clusters=_clusters(batch, site, queued), after=after)
     submission = enqueue(planned, batch.script, batch.tasks)
     queued |= {key: submission for task in batch.tasks for key in task}
-    return f"submitted {batch.name} as job {submission.label}" + (
-        f", after {', '.join(after)}" if after else ""
-    )
-
-
-def _check_executor(resources: Resources, launch: Launch) -> None:
-    if resources.ranks > 1 and launch.executor in ("serial", "ray"):
-        raise InputError(f"a solve shared by {resources.ranks} ranks needs the MPI executor")
+    waits = f", after {', '.join(after)}" if after else ""
+    return f"submitted {batch.name} as job {submission.label}{waits}"
 
 
 def _dataset_resources(expected: Forecast, site: Site, workers: int | None, trains: bool) -> Resources:
@@ -98,9 +93,8 @@ def _dataset_resources(expected: Forecast, site: Site, workers: int | None, trai
     resources = Resources(workers or max(1, count // ranks), ranks, 0)
     # Slurm pools a node's memory, so the driver can join and train in what its idle workers leave.
     driver_bytes = max(expected.dataset_bytes, expected.training_bytes if trains else 0)
-    mean_bytes = PROCESS_BYTES + (driver_bytes - PROCESS_BYTES) / min(
-        resources.processes, _PROCESSES_ON_A_NODE
-    )
+    sharers = min(resources.processes, _PROCESSES_ON_A_NODE)
+    mean_bytes = PROCESS_BYTES + (driver_bytes - PROCESS_BYTES) / sharers
     memory_mb = max([memory_request_mb(mean_bytes, site), *(one.memory_mb for one in solving)])
     return resources._replace(memory_mb=memory_mb)
 
@@ -115,23 +109,43 @@ def _plan(
     has_gpu = any(re.match("--gpus|--gres=gpu", option) for option in (*site.options, *site.training_options))
     expected = forecast_runs(work, [run for run in unfinished if run.id not in queued], has_gpu=has_gpu)
     if site.node_memory_gb:
-        peak_bytes, advice = (
-            max(expected.dataset_bytes, expected.training_bytes),
-            "use fewer or smaller designs",
+        peak_bytes = max(expected.dataset_bytes, expected.training_bytes)
+        require_memory(
+            peak_bytes, "making the decoder", "use less data", node_bytes=1e9 * site.node_memory_gb
         )
-        require_memory(peak_bytes, "making the decoder", advice, node_bytes=1e9 * site.node_memory_gb)
     needs = expected.needs
     for case in cases_of([*expected.runs, *needs.searches]):
         case.problem.check_installed()
     if needs.models:
         require_extra("train", "torch")
     workers = 1 if launch.executor == "serial" else launch.workers
-    uses_ray = launch.executor == "ray"
-    common = [str(work.frozen_path), "--out", str(work.store.root)]
     stem = re.sub(r"[^\w.-]", "_", work.job.name, flags=re.ASCII)[:40].lstrip("-.")
 
-    def new_name(stage: str) -> str:
-        return f"{stem}-{stage}-{uuid.uuid4().hex[:8]}"
+    def batch(
+        stage: str,
+        resources: Resources,
+        seconds: float,
+        tasks: list[list[str]],
+        after: set[str],
+        trains: bool,
+    ) -> _Batch:
+        if resources.ranks > 1 and launch.executor in ("serial", "ray"):
+            raise InputError(f"a solve shared by {resources.ranks} ranks needs the MPI executor")
+        name, is_array = f"{stem}-{stage}-{uuid.uuid4().hex[:8]}", stage == "runs"
+        arguments = ["run" if is_array else stage, str(work.frozen_path), "--out", str(work.store.root)]
+        if is_array:
+            arguments += ["--grain", launch.grain, "--tasks", str(tasks_path(work.store, name))]
+        script = batch_script(
+            name,
+            arguments,
+            site,
+            resources,
+            seconds,
+            uses_ray=launch.executor == "ray",
+            array_size=len(tasks) if is_array else None,
+            options=site.training_options if trains else (),
+        )
+        return _Batch(stage, name, script, tasks, after)
 
     batches = []
     datasets, models = ({item.key for item in items} for items in (needs.datasets, needs.models))
@@ -139,35 +153,16 @@ def _plan(
     between = {one.round.model.key: one.round.model for one in needs.datasets if one.round}
     between = {key: model for key, model in between.items() if key in models}
     if datasets - queued.keys():
-        name, resources = new_name("dataset"), _dataset_resources(expected, site, workers, bool(between))
+        resources = _dataset_resources(expected, site, workers, bool(between))
         seconds = (expected.dataset_seconds + expected.round_seconds) / (resources.workers * resources.ranks)
         seconds += sum(model.training.forecast_seconds() for model in between.values())
-        _check_executor(resources, launch)
         needs_gpu = any(model.training.device == "cuda" for model in between.values())
-        options = site.training_options if needs_gpu else ()
-        script = batch_script(
-            name, ["dataset", *common], site, resources, seconds, uses_ray=uses_ray, options=options
+        batches.append(
+            batch("dataset", resources, seconds, [sorted(datasets | between.keys())], set(), needs_gpu)
         )
-        batches.append(_Batch("dataset", name, script, [sorted(datasets | between.keys())]))
-    if models - between.keys() - queued.keys():
-        name, resources = new_name("train"), Resources(1, 1, memory_request_mb(expected.training_bytes, site))
-        seconds = expected.training_seconds
-        script = batch_script(
-            name, ["train", *common], site, resources, seconds, options=site.training_options
-        )
-        batches.append(_Batch("training", name, script, [sorted(models - between.keys())], datasets))
+    if (last := models - between.keys()) - queued.keys():
+        resources = Resources(1, 1, memory_request_mb(expected.training_bytes, site))
+        batches.append(batch("train", resources, expected.training_seconds, [sorted(last)], datasets, True))
     for array in pack(expected.runs, work.measured_costs(), site, workers):
-        _check_executor(array.resources, launch)
-        name = new_name("runs")
-        arguments = ["run", *common, "--grain", launch.grain, "--tasks", str(tasks_path(work.store, name))]
-        script = batch_script(
-            name,
-            arguments,
-            site,
-            array.resources,
-            array.seconds,
-            uses_ray=uses_ray,
-            array_size=len(array.tasks),
-        )
-        batches.append(_Batch("runs", name, script, array.tasks, models))
+        batches.append(batch("runs", array.resources, array.seconds, array.tasks, models, False))
     return expected, batches, queued, expected.describe(work, len(unfinished) - len(expected.runs))

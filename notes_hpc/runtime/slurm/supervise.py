@@ -18,6 +18,7 @@ _SECONDS_AFTER_SIGTERM = 15.0  # Slurm's SIGKILL follows 30 s after it, by defau
 
 
 def supervise(command: list[str], max_stalled_requeues: int) -> int:
+    """Run a command, requeue the job if the command was stopped or killed, and return the exit status."""
     if not (job_id := os.environ.get("SLURM_JOB_ID")):
         raise InputError("supervise runs inside an sbatch script")
     # It grows at each start, and any saved work removes it. So it also counts Slurm's own requeues.
@@ -86,7 +87,7 @@ def _wait_for(child: subprocess.Popen[bytes]) -> bool:
 
 
 def _scontrol(*arguments: str) -> str:
-    """Patiently: a whole array reaches its limit at once, and may swamp the controller."""
+    """Call scontrol, with retries: a whole array reaches its limit at once, and may swamp the controller."""
     for attempt in range(_SCONTROL_ATTEMPTS):
         time.sleep(random.uniform(0, 3 * attempt))
         result = subprocess.run(["scontrol", *arguments], capture_output=True, errors="replace", check=False)

@@ -239,7 +239,7 @@ def test_submit_queues_nothing_if_slurm_would_refuse_a_later_stage(slurm, write_
         *NOTES_HPC, "submit", write_job(TRAINS), "--site", tmp_path / "site.toml", "--out", out
     )
     assert result.returncode == 2
-    assert "nothing was queued, since the job for the training" in result.stderr
+    assert "nothing was queued, because of the train job" in result.stderr
     assert not slurm("squeue", "--noheader")
     assert not out.exists()
 

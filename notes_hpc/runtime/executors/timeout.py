@@ -22,18 +22,23 @@ _LONGEST_ALARM_SECONDS = 1e8  # the timer overflows not far beyond
 
 
 def timed_out(limit_seconds: float) -> RunError:
+    """Build the error for a solve that passed its time limit."""
     return RunError(f"a solve timed out after {limit_seconds:g} s: raise runtime.solve_timeout_seconds")
 
 
 class TimedScorer:
+    """A scorer that solves in a child process, which is ended if a solve takes too long."""
+
     def __init__(self, build: Callable[[], Scorer], limit_seconds: float) -> None:
         self._build, self._limit_seconds = build, limit_seconds
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
+        """Score (batch, size) vectors one by one, each under the limit."""
         scores: Scores = self._in_child(partial(_score, self._build, self._limit_seconds, vectors, query))
         return scores
 
     def finish(self, best: Candidate) -> Final:
+        """Compute the best candidate's final design and metrics under the limit."""
         final: Final = self._in_child(partial(_finish, self._build, self._limit_seconds, best))
         return final
 
@@ -71,7 +76,7 @@ def _child() -> tuple[subprocess.Popen[bytes], Connection]:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """The child, and any solver program that it started."""
+    """Kill the child, and any solver program that it started."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
 

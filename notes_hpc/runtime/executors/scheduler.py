@@ -40,6 +40,8 @@ class _Attempt:
 
 
 class Scheduler:
+    """Hands the tasks of many activities to an executor, and repeats those whose worker died."""
+
     def __init__(self, executor: Executor, on_tick: Callable[[], None]) -> None:
         self.executor, self._on_tick = executor, on_tick
         self._queue: deque[_Attempt] = deque()
@@ -55,7 +57,7 @@ class Scheduler:
         return self._ends_less_starts + len(self._flights) * time.monotonic()
 
     def gather(self, tasks: Sequence[Task], limit_seconds: float | None = None) -> list[Any]:
-        """From an activity: the tasks' values, in order. Raises the first error among them."""
+        """Pause this activity until its tasks end. Return their values in order, or raise the first error."""
         call = _Call(getcurrent(), [None] * len(tasks), len(tasks))
         self._queue.extend(_Attempt(call, index, task, limit_seconds) for index, task in enumerate(tasks))
         getcurrent().parent.switch()
