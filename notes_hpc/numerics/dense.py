@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from notes_hpc.arrays import Integers
 from notes_hpc.numerics import tiles
 from notes_hpc.numerics.compiling import Compiler, compiled
 
@@ -18,15 +19,18 @@ type Matrix = NDArray[Any]
 SYMMETRIC, HERMITIAN, GENERAL = range(3)  # a matrix's structure
 
 _BLOCK = 256  # rows and columns of an operand that stay in the second-level cache
-_DEFERRED_ROWS = 32  # pivot rows whose updates an inverse applies in one pass over the matrix
+_DEFERRED_ROWS = 32  # pivot rows whose updates an inverse applies in one pass over a larger matrix
+_MAX_GROWTH = 30  # of a row, when it is divided by its pivot
 
 # For calls from compiled code only, since wrappers for Python take long to build.
 kernel = Compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For a kernel that allocates nothing, and so need not count references to its arrays.
+leaf = Compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 # For a function that only strings kernels together, since each level of calls optimises them all again.
 inlined = Compiler(inline="always")
 
 
-@kernel
+@leaf
 def padded(count: int, like: Matrix) -> int:
     """Round a number of rows up to whole tiles of the type of `like`."""
     side: int = tiles.side(like)
@@ -42,7 +46,7 @@ def allocate(count: int, rows: int, columns: int, like: Matrix) -> Matrix:
     return memory[start : start + size].reshape(count, rows, columns)
 
 
-@kernel
+@leaf
 def _multiply(out: Matrix, a: Matrix, b: Matrix, upper: bool, add: bool) -> None:
     for k in range(0, len(a), _BLOCK):
         left, right = a[k : k + _BLOCK], b[k:]
@@ -53,19 +57,19 @@ def _multiply(out: Matrix, a: Matrix, b: Matrix, upper: bool, add: bool) -> None
                 tiles.multiply(out, i, first, stop, left, i, right, len(left), add or k > 0)
 
 
-@kernel
+@leaf
 def multiply(out: Matrix, a: Matrix, b: Matrix) -> None:
     """Set `out` to a.T @ b. A real `a` may multiply a complex `b`."""
     _multiply(out, a, b, np.bool_(False), np.bool_(False))  # not literals, which would each compile
 
 
-@kernel
+@leaf
 def multiply_structured(out: Matrix, a: Matrix, b: Matrix, structure: int) -> None:
     """Set `out` to a.T @ b, which is known to have that structure."""
     _multiply(out, a, b, structure != GENERAL, np.bool_(False))
 
 
-@kernel
+@leaf
 def add_product(out: Matrix, a: Matrix, b: Matrix) -> None:
     """Add a.T @ b[:len(a)] to `out`."""
     _multiply(out, a, b, np.bool_(False), np.bool_(True))
@@ -79,7 +83,7 @@ def product(a: Matrix, columns: Matrix) -> Matrix:
     return result
 
 
-@kernel
+@leaf
 def combine(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int) -> None:
     """Set `out` to x a + y b."""
     for i in range(0, len(out), tiles.side(out)):
@@ -87,7 +91,7 @@ def combine(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: in
             tiles.combine(out, i, j, x, a, y, b)
 
 
-@kernel
+@leaf
 def mirror(a: Matrix, structure: int) -> None:
     """Fill in the tiles below the diagonal."""
     for i in range(0, 0 if structure == GENERAL else len(a), tiles.side(a)):
@@ -107,36 +111,53 @@ def transposed(a: Matrix, structure: int, scratch: Matrix) -> Matrix:
 
 
 @kernel
+def invert(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int) -> None:
+    """Set `out` to the inverse of x a + y b, by Goodnight's sweep in tiles.
+
+    Only a large matrix is pivoted, and that by whole tiles. Unless the matrix is definite, the caller must
+    check what comes of the result.
+    """
+    combine(out, -x, a, -y, b, structure)  # a full sweep negates the inverse
+    most_deferred = _DEFERRED_ROWS if len(out) > _BLOCK else tiles.side(out)
+    _sweep(out, structure, allocate(6, most_deferred, len(out), out), np.empty(len(out), np.intp))
+
+
+@leaf
 def _multiply_row(out: Matrix, a: Matrix, a_i: int, b: Matrix, depth: int, add: bool) -> None:
     tiles.multiply(out, 0, 0, out.shape[1], a, a_i, b, depth, add)
 
 
-@kernel
-def invert(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int) -> None:
-    """Set `out` to the inverse of x a + y b, by Goodnight's sweep in tiles.
+@leaf
+def _largest(a: Matrix, rows: int) -> float:
+    largest = 0.0
+    for i in range(rows):
+        for j in range(a.shape[1]):
+            largest = max(largest, abs(a[i, j].real) + abs(a[i, j].imag))
+    return largest
 
-    Nothing is pivoted: unless the matrix is definite, the caller must check what comes of the result.
-    """
-    size, side = len(out), tiles.side(out)
+
+@leaf
+def _sweep(out: Matrix, structure: int, scratch: Matrix, waiting: Integers) -> None:
+    """Sweep every pivot. A large matrix puts off small pivots, and takes several updates in one pass."""
+    size, side, first, adding = len(out), tiles.side(out), np.intp(0), np.bool_(True)
     is_general, sign = structure == GENERAL, -1.0 if structure == HERMITIAN else 1.0
-    first, adding = np.intp(0), np.bool_(True)
-    most_deferred = side if out.itemsize == 8 and size <= _BLOCK else _DEFERRED_ROWS  # there it gains nothing
     # The true matrix is out + columns.T @ rows, over the first `deferred` rows of those two.
-    scratch = allocate(3, _DEFERRED_ROWS, size, out)
-    columns, rows, deferred = scratch[0], scratch[1], 0
-    row, swept = scratch[2, :side], scratch[2, side : 2 * side]
-    pivot, flipped = scratch[2, 2 * side : 3 * side], scratch[2, 3 * side :]
-    combine(out, -x, a, -y, b, structure)  # a full sweep negates the inverse
+    columns, rows, deferred = scratch[0], scratch[1], first
+    swept, pivot, flipped = scratch[2], scratch[3], scratch[4]
     for k in range(0, size, side):
+        waiting[k // side] = k
+    done, tries, count = first, first, size // side
+    while done < count:
+        k = waiting[done + tries]
         column, scaled = columns[deferred:], rows[deferred:]
-        for j in range(0, size, side):
-            if j < k and not is_general:
-                tiles.transpose(row, 0, j, out, j, k, sign)
-            else:
-                tiles.copy(row, 0, j, out, k, j, 1.0)
+        row = column if structure == SYMMETRIC else scratch[5]
+        for j in range(0, 0 if is_general else k, side):
+            tiles.transpose(row, 0, j, out, j, k, sign)
+        for j in range(0 if is_general else k, size, side):
+            tiles.copy(row, 0, j, out, k, j, 1.0)
         if deferred:
             _multiply_row(row, columns, k, rows, deferred, adding)
-        for j in range(0, size, side):
+        for j in range(0, 0 if structure == SYMMETRIC else size, side):
             if is_general:
                 tiles.transpose(column, 0, j, out, j, k, 1.0)
             else:
@@ -145,28 +166,34 @@ def invert(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int
             _multiply_row(column, rows, k, columns, deferred, adding)
 
         tiles.negated_inverse(pivot, row, k)
-        if not is_general:
-            # A sweep that mirrors its tiles amplifies any asymmetry here, a thousandfold if it is indefinite.
-            tiles.transpose(flipped, 0, 0, pivot, 0, 0, sign)
-            tiles.combine(pivot, 0, 0, 0.5, pivot, 0.5, flipped)
-        tiles.transpose(flipped, 0, 0, pivot, 0, 0, 1.0)
-        _multiply_row(scaled, flipped, first, row, side, not adding)
+        tiles.transpose(flipped, 0, 0, pivot, 0, 0, sign)
         if is_general:
             _multiply_row(swept, pivot, first, column, side, not adding)
-        for j in range(0, size, side):
-            if is_general or j < k:
-                tiles.transpose(out, j, k, swept if is_general else scaled, 0, j, sign)
-            if is_general or j > k:
-                tiles.copy(out, k, j, scaled, 0, j, 1.0)
-        tiles.copy(out, k, k, pivot, 0, 0, 1.0)
+        else:
+            # A sweep that mirrors its tiles amplifies any asymmetry here, a thousandfold if it is indefinite.
+            tiles.combine(pivot, 0, 0, 0.5, pivot, 0.5, flipped)
+            tiles.copy(flipped, 0, 0, pivot, 0, 0, sign)
+        _multiply_row(scaled, flipped, first, row, side, not adding)
+        if size > _BLOCK and done + tries + 1 < count and _largest(scaled, side) > _MAX_GROWTH * 2.0**tries:
+            tries += 1
+            continue
 
-        deferred += side
-        for i in range(0, deferred, side):  # row and column k of `out` are now up to date
+        waiting[done + tries] = waiting[done]
+        done, tries, deferred = done + 1, first, deferred + side
+        for i in range(0, deferred, side):  # row and column k of `out` are set in full below
             tiles.clear(columns, i, k)
             tiles.clear(rows, i, k)
-        if deferred == most_deferred or k + side == size:
-            _multiply(out, columns[:deferred], rows, not is_general, adding)
-            deferred = 0
+        if deferred == len(rows) or done == count:
+            for i in range(0, size, side):
+                if i != k:
+                    tiles.multiply(out, i, 0 if is_general else i, size, columns, i, rows, deferred, True)
+            deferred = first
+        new_column = swept if is_general else scaled
+        for j in range(0, size if is_general else k, side):
+            tiles.transpose(out, j, k, new_column, 0, j, sign)
+        for j in range(0 if is_general else k + side, size, side):
+            tiles.copy(out, k, j, scaled, 0, j, 1.0)
+        tiles.copy(out, k, k, pivot, 0, 0, 1.0)
 
 
 @compiled
@@ -191,7 +218,7 @@ def _invert_in_place(matrix: Matrix, structure: int) -> None:
     mirror(matrix, structure)
 
 
-def unpivoted_inverse(matrix: Matrix, structure: int) -> Matrix:
+def unchecked_inverse(matrix: Matrix, structure: int) -> Matrix:
     """Return the inverse of a matrix of any size and layout, by `invert`. Python may call this."""
     copy = padded_copy(matrix, matrix)
     _invert_in_place(copy, structure)

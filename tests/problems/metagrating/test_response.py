@@ -271,11 +271,13 @@ def test_layers_move_the_planes_that_phases_refer_to(light):
     np.testing.assert_allclose(modal.respond(padded, series).amplitudes, expected, atol=1e-11)
 
 
-def test_hundreds_of_propagating_orders():
+def test_hundreds_of_propagating_orders(monkeypatch):
     stack = USUAL._replace(period_nm=40_300.0, thickness_nm=600.0, orders=150)
     slices = [(np.arange(60)[:, None] + np.column_stack([np.zeros(60), np.linspace(0.1, 0.8, 60)])) / 60]
+    monkeypatch.delattr(general, "by_eigenmodes")
     response = assert_agrees_with_meent(stack, slices)
     assert np.count_nonzero(response.efficiencies) == 81 + 117
+    monkeypatch.delattr(general, "by_doubling")
     one = modal.efficiency(stack, series_of(slices, stack.orders))
     assert one == pytest.approx(response.efficiencies[TRANSMITTED, 151], abs=1e-11)
 

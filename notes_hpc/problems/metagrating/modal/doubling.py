@@ -1,8 +1,8 @@
 """A slab's matrices without its eigenmodes, by doubling a thin sublayer.
 
 In a slab, `mass u'' = stiffness u`. One of depth t maps the even and odd parts of u on its two faces to
-their outward flux `mass u'` through the matrices `even` = mass q tanh(qt / 2) and `odd` = mass q coth(qt / 2),
-where q^2 = mass^-1 stiffness. They have the structure of the mass and the stiffness.
+their outward flux `mass u'` through two matrices, which have the structure of the mass and the stiffness:
+`even` = mass q tanh(qt / 2) and `odd` = mass q coth(qt / 2), where q^2 = mass^-1 stiffness.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from notes_hpc.numerics.compiling import compiled
 from notes_hpc.numerics.dense import (
     Matrix,
     combine,
-    inlined,
     invert,
+    kernel,
     mirror,
     multiply,
     multiply_structured,
@@ -34,9 +34,12 @@ class Maps(NamedTuple):
     resolvents: Matrix  # (mass + shift stiffness)^-1 for each shift, or just the last
 
 
-@inlined
+@kernel
 def double(maps: Maps, sublayers: Sublayers, structure: int) -> None:
-    """Fill in the maps of one sublayer, and from them those of every thicker slab."""
+    """Fill in the maps of one sublayer, and from them those of every thicker slab.
+
+    `whole_odd` and the resolvents are left with only their upper tiles, for `mirror`.
+    """
     mass, stiffness, odd, whole_odd, scratch, evens, odd_inverses, resolvents = maps
     odd_inverse, even_inverse = odd_inverses[0], scratch
     for term, weight in enumerate(sublayers.weights):
@@ -58,14 +61,17 @@ def double(maps: Maps, sublayers: Sublayers, structure: int) -> None:
         combine(whole_odd, 0.5, whole_odd if level else odd, 0.5, evens[level], structure)
         combine(even_inverse, 0.5, even_inverse, 0.5, odd_inverses[level], structure)
         invert(evens[level + 1], 1.0, even_inverse, 0.0, even_inverse, structure)
+    mirror(odd, structure)
+    for level in range(len(evens)):
+        mirror(evens[level], structure)
+    for level in range(1, len(odd_inverses)):
+        mirror(odd_inverses[level], structure)
 
 
 @compiled
 def double_and_mirror(maps: Maps, sublayers: Sublayers, structure: int) -> None:
     """Call `double` from Python, and fill in both halves of every result."""
     double(maps, sublayers, structure)
-    mirror(maps.odd, structure)
     mirror(maps.whole_odd, structure)
-    for matrices in (maps.evens, maps.odd_inverses, maps.resolvents):
-        for level in range(len(matrices)):
-            mirror(matrices[level], structure)
+    for term in range(len(maps.resolvents)):
+        mirror(maps.resolvents[term], structure)

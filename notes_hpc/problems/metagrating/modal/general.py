@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.numerics.dense import GENERAL, SYMMETRIC, unpivoted_inverse
+from notes_hpc.numerics.dense import GENERAL, SYMMETRIC, unchecked_inverse
 from notes_hpc.problems.metagrating.modal.basis import Basis
 from notes_hpc.problems.metagrating.modal.eigenmodes import ModalSlab, Modes, depths_clear_of_poles
 from notes_hpc.problems.metagrating.modal.matching import Matching, slab_parts
@@ -73,13 +73,13 @@ def by_doubling(basis: Basis, series: Complexes, sublayers: Sublayers, *, with_g
     """Solve with the compiled kernels, or raise LinAlgError. `sublayers` divides one slice."""
     structure, slices = basis.structure, []
     for number, row in enumerate(series):
-        pattern = Pattern(basis, row, partial(unpivoted_inverse, structure=structure))
+        pattern = Pattern(basis, row, partial(unchecked_inverse, structure=structure))
         slabs = [
             DoubledSlab.build(*equation, sublayers, structure, with_gradient=with_gradient)
             for equation in pattern.equations()
         ]
         slices.append(_slice_of(number, pattern, slabs, _MAX_INVERSE))
-    invert = partial(unpivoted_inverse, structure=SYMMETRIC if basis.is_hartley else GENERAL)
+    invert = partial(unchecked_inverse, structure=SYMMETRIC if basis.is_hartley else GENERAL)
     return [(1.0, Solution(basis, slices, invert))]
 
 

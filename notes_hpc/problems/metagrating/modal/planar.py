@@ -84,7 +84,7 @@ def _fill_matrix(out: Matrix, series: Complexes, structure: int, mirrored: bool,
                 out[i, j] = scale * (cosines[j] + sign * sines[j])
 
 
-@inlined
+@kernel
 def _assemble(maps: Maps, inverse: Matrix, setup: Setup, series: Complexes) -> None:
     """Set the mass and the stiffness. Their padding is extra modes that couple to nothing."""
     size, ridge, gap, kx = len(setup.kx), setup.ridge, setup.gap, setup.kx
@@ -178,7 +178,7 @@ def _matrix_gradients(maps: Maps, sublayers: Sublayers, structure: int, sources:
     return gradients
 
 
-@inlined
+@kernel
 def _stretch_gradient(maps: Maps, structure: int, by_stiffness: Matrix, by_mass: Matrix) -> float:
     """Return the gradient by the depth's logarithm: depth multiplies stiffness and divides mass."""
     rows, sums = len(by_mass), np.zeros(len(by_mass))
@@ -194,7 +194,7 @@ def _stretch_gradient(maps: Maps, structure: int, by_stiffness: Matrix, by_mass:
     return total
 
 
-@inlined
+@kernel
 def _series_gradient(
     maps: Maps, inverse: Matrix, setup: Setup, by_stiffness: Matrix, by_mass: Matrix
 ) -> Complexes:

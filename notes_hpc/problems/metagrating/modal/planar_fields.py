@@ -19,6 +19,7 @@ from notes_hpc.numerics.dense import (
     inlined,
     invert,
     kernel,
+    leaf,
     mirror,
     padded,
     product,
@@ -27,6 +28,7 @@ from notes_hpc.problems.metagrating.modal.doubling import Maps
 
 # A corrected amplitude errs by the product of two fields' residuals, and the gradient by either one.
 _MAX_RESIDUAL = 1e-7
+_MAX_PASSES = 5
 
 
 class Setup(NamedTuple):
@@ -46,15 +48,15 @@ class Setup(NamedTuple):
 
 
 @kernel
-def _port_responses(maps: Maps, setup: Setup) -> Matrix:
+def _port_responses(maps: Maps, setup: Setup, skew: Floats) -> Matrix:
     """Return the field on both faces for a unit source at each port, were no power to leave.
 
     Leaving out the admittance's imaginary part keeps the matrices of a lossless material real or Hermitian.
+    This sets `skew`, and leaves two inverses in `scratch` and `whole_odd`.
     """
     size, rows, ports, structure = len(setup.kx), len(maps.mass), setup.ports, setup.structure
     even, odd = maps.scratch, maps.whole_odd
     below, above = setup.admittance[0], setup.admittance[1]
-    skew = np.zeros(rows)
     combine(even, 1.0, maps.evens[-1], 0.0, odd, structure)
     for i in range(size):
         skew[i] = (below[i].real - above[i].real) / 2
@@ -90,11 +92,10 @@ def _port_responses(maps: Maps, setup: Setup) -> Matrix:
 
 
 @kernel
-def _outer_fields(setup: Setup, responses: Matrix, fields: Complexes) -> None:
-    """Set the first and last face's fields, letting power leave through the ports by Woodbury's identity."""
-    ports, columns, is_hermitian = setup.ports, len(setup.drives), setup.structure == HERMITIAN
-    coupling = allocate(1, padded(len(ports), fields), padded(len(ports), fields), fields)[0]
-    loads = np.zeros((len(coupling), padded(columns, fields)), np.complex128)
+def _inverse_coupling(setup: Setup, responses: Matrix, loads: Complexes) -> Matrix:
+    """Return the matrix of Woodbury's identity that lets power leave, and set the drives' loads on it."""
+    ports = setup.ports
+    coupling: Matrix = allocate(1, len(loads), len(loads), loads)[0]
     coupling.fill(0)
     for port in range(len(coupling)):
         coupling[port, port] = 1
@@ -104,15 +105,24 @@ def _outer_fields(setup: Setup, responses: Matrix, fields: Complexes) -> None:
         for other in range(len(ports)):
             coupling[port, other] = responses[face, order, other]
         coupling[port, port] += impedance
-        for column in range(columns):
+        for column in range(len(setup.drives)):
             loads[port, column] = impedance * setup.drives[column, face, order]
-    structure = GENERAL if is_hermitian else setup.structure
+    structure = GENERAL if setup.structure == HERMITIAN else setup.structure
     invert(coupling, 1.0, coupling, 0.0, coupling, structure)
     mirror(coupling, structure)
+    return coupling
+
+
+@kernel
+def _add_port_fields(
+    setup: Setup, responses: Matrix, coupling: Matrix, loads: Complexes, fields: Complexes
+) -> None:
+    """Add to the first and last face what the loads on the ports give."""
+    ports, columns = len(setup.ports), len(setup.drives)
     strengths = product(coupling, loads)
-    for port in range(len(ports) if is_hermitian else 0):  # that product solved the transposed equations
+    for port in range(ports if setup.structure == HERMITIAN else 0):  # those solve the transposed equations
         strengths[port, 0] = 0
-        for other in range(len(ports)):
+        for other in range(ports):
             strengths[port, 0] += coupling[port, other] * loads[other, 0]
         for column in range(1, columns):
             strengths[port, column] = strengths[port, column].conjugate()
@@ -120,9 +130,9 @@ def _outer_fields(setup: Setup, responses: Matrix, fields: Complexes) -> None:
         for i in range(len(setup.kx)):
             for column in range(columns):
                 total = 0j
-                for port in range(len(ports)):
+                for port in range(ports):
                     total += responses[face, i, port] * strengths[port, column]
-                fields[-face, i, column] = total
+                fields[-face, i, column] += total
 
 
 @kernel
@@ -139,66 +149,147 @@ def slab_parts(fields: Complexes, slabs: int, sign: float) -> Complexes:
     return parts
 
 
+@leaf
+def _add_to_faces(fields: Complexes, first: int, step: int, scale: float, values: Complexes) -> None:
+    """Add a multiple of `values`, which lie side by side, to every step-th face that they reach."""
+    faces, rows, columns = fields.shape
+    for slab in range((faces - 1) // step):
+        face = fields[first + slab * step]
+        for column in range(columns):
+            for i in range(rows):
+                face[i, column] += scale * values[i, columns * slab + column]
+
+
 @kernel
-def _inner_fields(maps: Maps, structure: int, fields: Complexes) -> None:
-    """Undo each doubling: the field midway through a slab follows from the even part on its faces."""
-    columns = fields.shape[2]
+def _spread(maps: Maps, fields: Complexes) -> None:
+    """Undo each doubling: the field midway through a slab follows from the even part on its faces.
+
+    On entry the inner faces hold zero, or what `_condense` left there.
+    """
     for level in range(len(maps.odd_inverses) - 1, -1, -1):
         step = 2 << level
         slabs = (len(fields) - 1) // step
-        mirror(maps.evens[level + 1], structure)
-        mirror(maps.odd_inverses[level], structure)
         even = slab_parts(fields, slabs, 1.0)
+        _add_middles(even, fields, step)
+        _add_to_faces(fields, step // 2, step, 1.0, even)
         drop = product(maps.odd_inverses[level], product(maps.evens[level + 1], even))
-        for slab in range(slabs):
-            middle = fields[slab * step + step // 2]
-            for column in range(columns):
-                for i in range(len(middle)):
-                    middle[i, column] = even[i, columns * slab + column] - drop[i, columns * slab + column]
+        _add_to_faces(fields, step // 2, step, -1.0, drop)
+
+
+@leaf
+def _add_middles(values: Complexes, fields: Complexes, step: int) -> None:
+    """Add the fields midway through each slab of `step` sublayers to `values`, which lie side by side."""
+    faces, rows, columns = fields.shape
+    for slab in range((faces - 1) // step):
+        for column in range(columns):
+            for i in range(rows):
+                values[i, columns * slab + column] += fields[slab * step + step // 2, i, column]
 
 
 @kernel
-def _checked_amplitudes(maps: Maps, setup: Setup, fields: Complexes) -> Complexes:
-    """Return the wanted amplitudes, or none if the fields fail to balance the flux between sublayers.
+def _condense(maps: Maps, setup: Setup, skew: Floats, sources: Complexes, loads: Complexes) -> None:
+    """Turn sources on every face into what `_add_port_fields` and `_spread` complete to their field."""
+    last, columns = len(sources) - 1, len(setup.drives)
+    for level in range(len(maps.odd_inverses)):
+        step = 2 << level
+        middles = slab_parts(sources, last // step, 1.0)
+        middles.fill(0)
+        _add_middles(middles, sources, step)
+        held = product(maps.odd_inverses[level], middles)
+        passed = product(maps.evens[level + 1], held)
+        for first in range(0, 2 * step, step):
+            _add_to_faces(sources, first, step, 0.5, middles)
+            _add_to_faces(sources, first, step, -0.5, passed)
+        _add_to_faces(sources, step // 2, step, -1.0, middles)
+        _add_to_faces(sources, step // 2, step, 0.5, held)
+
+    even, odd = slab_parts(sources, 1, 1.0), slab_parts(sources, 1, -1.0)
+    _subtract_skewed(odd, skew, product(maps.scratch, even))
+    odd = product(maps.whole_odd, odd)
+    _subtract_skewed(even, skew, odd)
+    even = product(maps.scratch, even)
+    for column in range(columns):
+        for i in range(len(skew)):
+            sources[0, i, column] = even[i, column] + odd[i, column]
+            sources[last, i, column] = even[i, column] - odd[i, column]
+        for port in range(len(setup.ports)):
+            value = -sources[-setup.ports[port, 0], setup.ports[port, 1], column]
+            loads[port, column] = value.conjugate() if column and setup.structure == HERMITIAN else value
+
+
+@leaf
+def _subtract_skewed(out: Complexes, skew: Floats, values: Complexes) -> None:
+    for i in range(len(out)):
+        for column in range(out.shape[1]):
+            out[i, column] -= skew[i] * values[i, column]
+
+
+@kernel
+def _set_residuals(maps: Maps, setup: Setup, fields: Complexes, residuals: Complexes) -> float:
+    """Set the flux that fails to balance on each face, and return the sum of its squares.
 
     One sublayer has no pole, so this catches whatever a pole or a small pivot did to the thicker slabs.
     """
-    mirror(maps.evens[0], setup.structure)
-    mirror(maps.odd, setup.structure)
-    last, columns = len(fields) - 1, len(setup.drives)
+    last, columns, excess = len(fields) - 1, len(setup.drives), 0.0
     even = product(maps.evens[0], slab_parts(fields, last, 1.0))
     odd = product(maps.odd, slab_parts(fields, last, -1.0))
-    amplitudes, excess = np.zeros(columns - 1, np.complex128), 0.0
-    forward_residuals = np.empty((last + 1, len(setup.kx)), np.complex128)
     for column in range(columns):
-        is_conjugated, amplitude = column > 0 and setup.structure == HERMITIAN, 0j
+        is_conjugated = column > 0 and setup.structure == HERMITIAN
         for face in range(last + 1):
             above, side = columns * face + column, face // last
             for i in range(len(setup.kx)):
-                value = fields[face, i, column].conjugate() if is_conjugated else fields[face, i, column]
                 residual = 0j
-                if face in (0, last):
-                    residual = setup.drives[column, side, i] - setup.admittance[side, i] * value
-                    residual = residual.conjugate() if is_conjugated else residual
+                if face == 0 or face == last:
+                    drive, admittance = setup.drives[column, side, i], setup.admittance[side, i]
+                    if is_conjugated:
+                        drive, admittance = drive.conjugate(), admittance.conjugate()
+                    residual = drive - admittance * fields[face, i, column]
                 if face < last:
                     residual -= even[i, above] + odd[i, above]
                 if face > 0:
                     residual -= even[i, above - columns] - odd[i, above - columns]
                 excess += residual.real**2 + residual.imag**2
-                if column == 0:
-                    forward_residuals[face, i] = residual
-                amplitude += value * forward_residuals[face, i]
-        for side in range(2 if column else 0):
+                residuals[face, i, column] = residual
+    return excess
+
+
+@kernel
+def _amplitudes(setup: Setup, fields: Complexes, residuals: Complexes) -> Complexes:
+    """Return the wanted amplitudes, each corrected by its adjoint field times the forward residual."""
+    amplitudes = np.empty(len(setup.drives) - 1, np.complex128)
+    for column in range(1, len(setup.drives)):
+        amplitude = 0j
+        for face in range(len(fields)):
+            for i in range(len(setup.kx)):
+                value = fields[face, i, column]
+                amplitude += (value.conjugate() if setup.structure == HERMITIAN else value) * residuals[
+                    face, i, 0
+                ]
+        for side in range(2):
             for i in range(len(setup.kx)):
                 amplitude += setup.drives[column, side, i] * fields[-side, i, 0]
-            amplitudes[column - 1] = amplitude
-    return amplitudes if excess < _MAX_RESIDUAL**2 else amplitudes[:0]
+        amplitudes[column - 1] = amplitude
+    return amplitudes
 
 
 @inlined
 def solve_fields(maps: Maps, setup: Setup) -> tuple[Complexes, Complexes]:
-    """Return the wanted amplitudes, or none if they are in doubt, and the fields. It uses up `whole_odd`."""
-    fields = np.zeros(((1 << len(maps.odd_inverses)) + 1, len(maps.mass), len(setup.drives)), np.complex128)
-    _outer_fields(setup, _port_responses(maps, setup), fields)
-    _inner_fields(maps, setup.structure, fields)
-    return _checked_amplitudes(maps, setup, fields), fields
+    """Return the wanted amplitudes, or none if refinement fails, and the fields. It uses up `whole_odd`."""
+    shape = (1 << len(maps.odd_inverses)) + 1, len(maps.mass), len(setup.drives)
+    fields, step, skew = np.zeros(shape, np.complex128), np.zeros(shape, np.complex128), np.zeros(shape[1])
+    loads = allocate(1, padded(len(setup.ports), step[0]), padded(shape[2], step[0]), step[0])[0]
+    loads.fill(0)
+    responses = _port_responses(maps, setup, skew)
+    coupling = _inverse_coupling(setup, responses, loads)
+    for _ in range(_MAX_PASSES):
+        _add_port_fields(setup, responses, coupling, loads, step)
+        _spread(maps, step)
+        for face in range(shape[0]):
+            for i in range(shape[1]):
+                for column in range(shape[2]):
+                    fields[face, i, column] += step[face, i, column]
+                    step[face, i, column] = 0
+        if _set_residuals(maps, setup, fields, step) < _MAX_RESIDUAL**2:
+            return _amplitudes(setup, fields, step), fields
+        _condense(maps, setup, skew, step, loads)
+    return loads[0, :0], fields

@@ -14,7 +14,8 @@ from notes_hpc.problems.metagrating.modal.doubling import Maps, double_and_mirro
 from notes_hpc.problems.metagrating.modal.sublayers import Sublayers
 
 # Between sublayers, relative to the field. The corrected flux errs by its square, and a gradient by itself.
-_MAX_IMBALANCE = 1e-6
+_MAX_IMBALANCE = 1e-7
+_MAX_PASSES = 5
 
 
 class Slab(Protocol):
@@ -76,7 +77,7 @@ class DoubledSlab(NamedTuple):
     ) -> Self:
         """Compute the maps."""
         size, levels, like = len(mass), sublayers.doublings, np.empty(0, stiffness.dtype)
-        kept = square_matrices(2 + 3 * levels if levels < 2 else 3 + 2 * levels, size, like)
+        kept = square_matrices(3 + 2 * levels if levels else 2, size, like)
         spare = square_matrices(3 + (len(sublayers.shifts) if with_gradient else 1), size, like)
         maps = Maps(
             mass=padded_copy(mass, like),
@@ -103,31 +104,51 @@ class DoubledSlab(NamedTuple):
         """Return the slab whose matrices are the transposes of these."""
         return type(self)(self.sublayers, *(matrices.mT for matrices in self[1:]))
 
-    def _thin_parts(self, parts: Complexes) -> tuple[Complexes, Complexes]:
-        """Undo each doubling: the field midway through a slab follows from the even part on its faces."""
-        even, odd = parts[:, :1], parts[:, 1:]
+    def _spread(self, faces: Complexes) -> Complexes:
+        """Undo each doubling, in place: the field midway through a slab follows from that on its faces.
+
+        On entry the inner faces hold zero, or what `_condense` left there.
+        """
         for level in reversed(range(len(self.odd_inverses))):
-            half_drop = times(self.odd_inverses[level], times(self.evens[level + 1], even)) / 2
-            middle, odd, shape = even - half_drop, odd / 2, (len(even), -1)
-            even = np.stack([middle + odd, middle - odd], axis=2).reshape(shape)
-            odd = np.stack([odd + half_drop, odd - half_drop], axis=2).reshape(shape)
-        return even, odd
+            ends, middles = faces[:, :: 2 << level], faces[:, 1 << level :: 2 << level]
+            even = (ends[:, :-1] + ends[:, 1:]) / 2 + middles
+            middles += even - times(self.odd_inverses[level], times(self.evens[level + 1], even))
+        return faces
+
+    def _condense(self, sources: Complexes) -> Complexes:
+        """Pass the inner faces' sources to the two outer ones, in place, and leave what `_spread` needs."""
+        for level, odd_inverse in enumerate(self.odd_inverses):
+            ends, middles = sources[:, :: 2 << level], sources[:, 1 << level :: 2 << level]
+            held = times(odd_inverse, middles) / 2
+            share = middles / 2 - times(self.evens[level + 1], held)
+            ends[:, :-1] += share
+            ends[:, 1:] += share
+            middles[:] = held
+        return sources
+
+    def _solve_inside(self, parts: Complexes) -> tuple[Complexes, Complexes]:
+        """Return the field on every sublayer's faces, and the flux on the two outer ones."""
+        count = 1 << len(self.odd_inverses)
+        faces = np.zeros((len(parts), count + 1), complex)
+        faces[:, ::count] = on_faces(parts[:, :1], parts[:, 1:])
+        self._spread(faces)
+        for _ in range(_MAX_PASSES):
+            even, odd = parts_of(faces)
+            fluxes = on_faces(times(self.evens[0], even), times(self.thin_odd, odd))
+            is_balanced = count == 1 or abs(fluxes[:, 1:-1]).max() <= _MAX_IMBALANCE * abs(faces).max()
+            self._condense(fluxes)
+            if is_balanced:
+                return faces, fluxes[:, ::count]
+            fluxes[:, ::count] = 0
+            faces -= self._spread(fluxes)
+        raise np.linalg.LinAlgError("the flux between sublayers does not balance")
 
     def flux(self, parts: Complexes) -> Complexes:
-        """Return the parts of the flux of the sublayers, with their imbalance passed on to the two faces."""
-        even, odd = self._thin_parts(parts)
-        fluxes = on_faces(times(self.evens[0], even), times(self.thin_odd, odd))
-        if not abs(fluxes[:, 1:-1]).max(initial=0) <= _MAX_IMBALANCE * abs(even).max(initial=abs(odd).max()):
-            raise np.linalg.LinAlgError("the flux between sublayers does not balance")
-        for level, odd_inverse in enumerate(self.odd_inverses):
-            middles, fluxes = fluxes[:, 1::2], fluxes[:, ::2]
-            share = (middles - times(self.evens[level + 1], times(odd_inverse, middles))) / 2
-            fluxes[:, :-1] += share
-            fluxes[:, 1:] += share
-        return np.hstack(parts_of(fluxes))
+        """Return the parts of the outward flux, from the sublayers' own maps."""
+        return np.hstack(parts_of(self._solve_inside(parts)[1]))
 
     def _sources(self, parts: Complexes) -> Complexes:
-        even, odd = self._thin_parts(parts)
+        even, odd = parts_of(self._solve_inside(parts)[0])
         return np.hstack([times(self.mass, even), times(self.thin_odd, odd), times(self.stiffness, even)])
 
     def gradients(self, parts: Complexes, adjoint: Complexes) -> tuple[Complexes, Complexes]:

@@ -24,7 +24,7 @@ from notes_hpc.problems.optics.light import P, S
 
 type Inverter = Callable[[Matrix], Matrix]
 
-_MAX_CORRECTION = 1e-6  # relative, of a solution by an inverse that was not pivoted
+_MAX_CORRECTION = 1e-6  # relative, of a solution by an unchecked inverse
 
 
 def _fill_matrix(series: Complexes, *, is_hartley: bool) -> Matrix:
