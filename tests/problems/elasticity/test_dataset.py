@@ -46,7 +46,7 @@ def test_batches_take_the_filter_radii_in_turn():
     for batch, radius in enumerate([1.5, 3, 1.5]):
         samples = recipe.generate(batch)
         beam = MBBBeam(width=48, height=16, volume=0.4, filter_radius=radius)
-        assert set(samples.conditions["filter_radius"]) == {radius}
+        assert set(samples.conditions["filter_radius_heights"]) == {radius / samples.designs.shape[1]}
         scored = beam.evaluate([beam.filtered(samples.designs[0].astype(float))])[0]
         assert scored == pytest.approx(samples.objectives[0], rel=1e-5)
 

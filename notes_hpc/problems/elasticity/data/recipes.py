@@ -101,7 +101,7 @@ class BeamRecipe(DatasetRecipe):
         designs = np.array([one.fractions for population in kept for one in population], dtype=np.float32)
         compliances = np.array([one.compliance for population in kept for one in population])
         volumes = np.repeat(self.volumes, [len(population) for population in kept])
-        conditions = {"volume": volumes, "filter_radius": np.full(len(designs), radius)}
+        conditions = {"volume": volumes, "filter_radius_heights": np.full(len(designs), radius / self.height)}
         families = _families(designs[:, problems[0].structure.designed])
         return Samples(designs, compliances, families, conditions)
 

@@ -32,12 +32,11 @@ class StructureRefiner(Refiner):
         if "volume" not in conditions:
             return None
         problem = self._problem
-        radius_there = problem.filter_radius_elements * grid[0] / problem.height
-        # A generated design has the first, in its own elements, and a stored run the second.
-        radii = np.fmax(
-            conditions.get("filter_radius", np.nan), grid[0] * conditions.get("filter_radius_heights", np.nan)
+        # Older model files, and users' design files, give the radius in elements of the training grid.
+        radii_heights = np.fmax(
+            conditions.get("filter_radius_heights", np.nan), conditions.get("filter_radius", np.nan) / grid[0]
         )
-        by_filter = np.nan_to_num(np.log(radii / radius_there))
+        by_filter = np.nan_to_num(np.log(radii_heights * problem.height / problem.filter_radius_elements))
         by_volume = np.nan_to_num(np.log(conditions["volume"] / problem.volume))
         distances: Floats = np.hypot(by_volume / _FAR_VOLUME, by_filter / _FAR_FILTER_LENGTH)
         return distances
