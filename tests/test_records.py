@@ -1,4 +1,4 @@
-"""The record designs, scored with none of the package's code."""
+"""The record designs, scored by the package and with none of its code."""
 
 import meent
 import numpy as np
@@ -7,6 +7,8 @@ import pytest
 from harness import ROOT
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import spsolve
+
+from notes_hpc import MBBBeam, Metagrating
 
 DESIGNS = ROOT / "jobs/records/designs"
 GRATINGS = pd.read_csv(DESIGNS / "gratings.csv", dtype={"cells": str})
@@ -37,6 +39,14 @@ def test_the_gratings_beat_the_published_figures_by_meent():
     np.testing.assert_allclose(at_100, at_40, atol=3e-3)
     assert (100 * at_40 > PUBLISHED_PERCENT).all()
     assert at_40.mean() >= 0.966
+
+
+def test_the_package_gives_the_gratings_recorded_efficiencies():
+    for one in GRATINGS.itertuples():
+        grating = Metagrating(
+            wavelength_nm=one.wavelength_nm, angle_deg=one.angle_deg, material=one.material, orders=40
+        )
+        assert grating.score(list(map(int, one.cells))) == pytest.approx(one.objective, abs=1e-8)
 
 
 def element_stiffness():
@@ -70,7 +80,7 @@ def compliance(fractions):
     ("grid", "volume", "published"),
     [("96x32", 0.5, 205.48), ("192x64", 0.4, 237.86), ("384x128", 0.3, 294.75)],
 )
-def test_the_beams_beat_the_published_figures_by_superlu(grid, volume, published):
+def test_the_beams_beat_the_published_figures_by_superlu_and_by_the_package(grid, volume, published):
     record = np.load(DESIGNS / f"mbb-{grid}.npz")
     fractions = record["fractions"]
     assert 0 <= fractions.min() <= fractions.max() <= 1
@@ -78,3 +88,5 @@ def test_the_beams_beat_the_published_figures_by_superlu(grid, volume, published
     found = compliance(fractions)
     assert found == pytest.approx(record["compliance"], rel=1e-6)
     assert found < published
+    beam = MBBBeam(width=fractions.shape[1], height=len(fractions), volume=volume)
+    assert beam.score(beam.filtered(fractions)) == pytest.approx(found, rel=2e-7)

@@ -62,7 +62,7 @@ def test_the_heat_sinks_gradient_is_that_of_its_objective():
     logits, direction = np.random.default_rng(0).standard_normal((2, 1, 16, 16))
     _, gradient = problem.evaluate_logits_with_gradient(logits)
     above, below = (problem.evaluate(problem.project(logits + step * direction))[0] for step in (1e-4, -1e-4))
-    assert (gradient * direction).sum() == pytest.approx((above - below) / 2e-4, rel=1e-4)
+    assert (gradient * direction).sum() == pytest.approx((above - below) / 2e-4, rel=1e-6)
     assert problem.project(logits).mean() == pytest.approx(0.3)
 
 

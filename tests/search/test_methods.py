@@ -246,13 +246,22 @@ def test_optimality_criteria_beat_pixel_lbfgs_which_beats_its_start():
     assert criteria.best().objective < lbfgs.best().objective < lbfgs.best_so_far()[0] / 3
 
 
-@pytest.mark.parametrize(("space", "size"), [("latent", DECODER.latent_size), ("pixels", 128)])
-def test_gradients_match_differences(space, size):
+@pytest.mark.parametrize("problem", [Metagrating(**GRATING), bracket()])
+def test_gradients_by_the_pixels_match_differences(problem):
+    vector, direction = np.random.default_rng(1).standard_normal((2, np.prod(problem.shape)))
+    vectors = vector + np.outer([0, -2, -1, 1, 2], 1e-3 * direction)
+    scores = LocalScorer(problem, None).score(vectors, Query("pixels", gradient=True))
+    slope = scores.objectives @ [0, 1, -8, 8, -1] / 12e-3
+    assert scores.gradients[0] @ direction == pytest.approx(slope, rel=1e-7)
+
+
+def test_gradients_by_the_latents_match_differences():
+    """The decoder works in float32, whose rounding limits the differences."""
     scorer = LocalScorer(Metagrating(**GRATING), DECODER.on_grid((128,)))
-    vector, direction = np.random.default_rng(1).standard_normal((2, size))
-    scores = scorer.score(vector + np.outer([0, 2e-4, -2e-4], direction), Query(space, gradient=True))
+    vector, direction = np.random.default_rng(1).standard_normal((2, DECODER.latent_size))
+    scores = scorer.score(vector + np.outer([0, 2e-4, -2e-4], direction), Query("latent", gradient=True))
     slope = (scores.objectives[1] - scores.objectives[2]) / 4e-4
-    assert scores.gradients[0] @ direction == pytest.approx(slope, rel=0.02)
+    assert scores.gradients[0] @ direction == pytest.approx(slope, rel=5e-3)
 
 
 def test_the_rows_parts_of_a_latent_gradient_add_up():

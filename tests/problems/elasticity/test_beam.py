@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 from notes_hpc import InputError, MBBBeam
 from notes_hpc.problems.elasticity import physics as elasticity
+from notes_hpc.problems.elasticity.search.topopt import Start
 from notes_hpc.problems.elasticity.structure import Structure
 
 
@@ -57,10 +58,9 @@ def test_the_gradient_matches_finite_differences(problem):
     compliances, by_logits = problem.evaluate_logits_with_gradient(logits)
     np.testing.assert_array_equal(compliances, problem.evaluate(problem.project(logits)))
     step = 1e-3 * np.random.default_rng(1).normal(size=logits.shape)
-    above, below = (problem.evaluate(problem.project(logits + sign * step)) for sign in (1, -1))
-    np.testing.assert_allclose(
-        (by_logits * step).sum(axis=(1, 2)), (above - below) / 2, rtol=1e-4, atol=1e-10
-    )
+    a, b, c, d = (problem.evaluate(problem.project(logits + k * step)) for k in (-2, -1, 1, 2))
+    differences = (a - 8 * b + 8 * c - d) / 12
+    np.testing.assert_allclose((by_logits * step).sum(axis=(1, 2)), differences, rtol=1e-6, atol=1e-10)
 
 
 def test_passive_regions_override_the_design():
@@ -174,7 +174,8 @@ def test_a_driver_refines_a_grid_that_only_several_nodes_can_solve(monkeypatch):
     beam = MBBBeam(width=600, height=200, volume=0.5, ranks=8)
     memory = psutil.virtual_memory()._replace(total=beam.cost().memory_bytes // 2)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    assert beam.refiner().start(np.zeros(beam.shape)).shape == beam.shape
+    start = Start.from_vector(beam.refiner().start(np.zeros(beam.shape)), beam.shape)
+    np.testing.assert_allclose(start.logits, 0, atol=1e-12)
     with pytest.raises(InputError, match="600 x 200 needs about"):
         beam.evaluate(np.ones((1, *beam.shape)))
 

@@ -4,6 +4,7 @@ import pytest
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.dataset import Samples
 from notes_hpc.problems.elasticity.data.recipes import BeamRecipe
+from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.elasticity.problem import MBBBeam
 
 SMALL = {"width": 48, "height": 16, "volumes": [0.4, 0.6], "starts": 2, "restarts": 8, "solves": 20}
@@ -82,7 +83,7 @@ def test_awkward_grids_give_designs(width, height):
 
 
 def test_a_volume_with_no_good_solve_is_an_error(monkeypatch):
-    monkeypatch.setattr(MBBBeam, "compliance_with_gradient", lambda self, x: (np.nan, x))
+    monkeypatch.setattr(Elasticity, "compliance_with_gradient", lambda self, x: (np.nan, x))
     with pytest.raises(RunError, match=r"every solve failed at 48 x 16 and volume 0\.4"):
         BeamRecipe(**SMALL).generate(0)
 
