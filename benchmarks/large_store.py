@@ -55,7 +55,9 @@ if __name__ == "__main__":
             f"--set=sweep.problem.wavelength_nm={list(range(700, 1700))}",
             f"--set=sweep.problem.angle_deg={[30 + step / 2 for step in range(100)]}",
         ]
-        print(f"planning 100,000 runs, each its own case: {seconds_of(*plan, '--set=seed=0', *axes):.1f} s")
+        for method in ("notes-plus", "notes"):
+            seconds = seconds_of(*plan, "--set=seed=0", f"--set=search.method={method}", *axes)
+            print(f"planning 100,000 runs of {method}, each its own case: {seconds:.1f} s")
         store = fill(Path(name), runs)
         print(f"{len(list(store.rglob('*'))) / runs:.3f} inodes a run")
         for command in (["status"], ["table"], ["table", "--csv"]):

@@ -48,6 +48,8 @@ def _collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()
+        gc.unfreeze()  # leaves the new objects in the oldest generation, unvisited
         if was_enabled:
             gc.enable()
 

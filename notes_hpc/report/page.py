@@ -35,7 +35,7 @@ def write_report(
     """Write the report of the runs with the settings `only`, and return the path of its page."""
     study, usages, destination = Study(store, only), read_usage(store), Destination.of(store, out)
     folder = destination.folder
-    models, faults = read_models(study)
+    status, (models, faults) = read_status(store), read_models(study)
     rescored = score_training_sets(destination.scores_folder, models, rescore_seconds)
     beside = tables.decoder_rows(study, models, rescored)
     rows = {group: row | beside.get(group, {}) for group, row in tables.result_rows(study).items()}
@@ -56,7 +56,7 @@ def write_report(
         wall_seconds=sum(run["row"]["seconds"] for run in study.runs),
         cpu_seconds=sum(cpu_seconds) if None not in cpu_seconds else None,
         unreliable=[row for row in rows.values() if row["failed_solves_share"] >= _NOTABLE_FAILED_SHARE],
-        jobs=read_status(store).jobs,
+        jobs=status.jobs,
         kinds=[
             _kind(kind, [group for group in rows if group.condition.kind == kind], rows)
             for kind in study.kinds
@@ -64,7 +64,7 @@ def write_report(
         has_notes=bool(beside),
         figures=figures,
         models=[tables.model_row(model) for model in models],
-        faults=faults,
+        faults=[*map(str, status.damaged), *faults],
         usages=[tables.usage_row(usage) for usage in usages],
         failures=tables.failure_rows(study),
         versions=sorted({pair for run in study.runs for pair in run["versions"].items()}),

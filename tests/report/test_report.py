@@ -307,3 +307,12 @@ def test_a_report_takes_no_folder_that_holds_other_files(out, tmp_path):
         assert page.write_report(Store.open(out), {}, 0, tmp_path / "mine") == tmp_path / "mine/index.html"
     with pytest.raises(InputError, match="holds other files"):
         page.write_report(Store.open(out), {}, 0, tmp_path)
+
+
+def test_a_damaged_run_is_named_on_the_page(write_job, out):
+    run(write_job(), out, executor="serial", overrides={"sweep.seed": [0, 1], "search.method": "cma-pixels"})
+    damaged = next(out.glob("runs/*"))
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    html = page.write_report(Store.open(out), {}, 0).read_text()
+    assert f"{damaged.name} is damaged" in html
+    assert "<b>1</b>finished" in html

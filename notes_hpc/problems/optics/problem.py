@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextvars import copy_context
 from itertools import product
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -38,7 +39,9 @@ USUAL_DEVICE: Mapping[str, Any] = {
     "polarisation": "TM",
 }
 OWN_LIGHT = Target()
+_corner_lists = attrgetter(*CORNER_LISTS)
 _LAYER_LISTS = ("layers_before", "layers_after")
+_NO_LAYERS = dict.fromkeys(_LAYER_LISTS, ())
 
 type Several[Value] = Annotated[tuple[Value, ...], Field(min_length=1, max_length=MAX_CORNERS)] | None
 
@@ -56,6 +59,11 @@ class Variation(NamedTuple):
 _NOMINAL = Variation()
 
 
+def _usual(name: str) -> Any:
+    """A default that is not checked again for every point of a sweep."""
+    return Field(default=USUAL_DEVICE[name], validate_default=False)
+
+
 class OpticalProblem(Problem):
     """Settings of a patterned layer among uniform ones, lit by plane waves through its substrate."""
 
@@ -69,13 +77,13 @@ class OpticalProblem(Problem):
     wavelength_nm: WavelengthNm
     incidence_deg: IncidenceDeg = 0.0
     azimuth_deg: AzimuthDeg = 0.0
-    polarisation: AnyCasePolarisation = USUAL_DEVICE["polarisation"]
+    polarisation: AnyCasePolarisation = _usual("polarisation")
     targets: Annotated[tuple[Target, ...], Field(min_length=1, max_length=MAX_TARGETS)] | None = None
 
     material: Material
-    thickness_nm: Thickness = USUAL_DEVICE["thickness_nm"]
-    substrate: Material = USUAL_DEVICE["substrate"]
-    cover: Material = USUAL_DEVICE["cover"]
+    thickness_nm: Thickness = _usual("thickness_nm")
+    substrate: Material = _usual("substrate")
+    cover: Material = _usual("cover")
     gap: Material | None = None  # the cover by default
     layers_before: tuple[Layer, ...] = Field(default=(), max_length=MAX_LAYERS)
     layers_after: tuple[Layer, ...] = Field(default=(), max_length=MAX_LAYERS)
@@ -131,7 +139,8 @@ class OpticalProblem(Problem):
         wavelength_nm = (light.wavelength_nm or self.wavelength_nm) + variation.redder_nm
         if not WAVELENGTH_RANGE_NM[0] <= wavelength_nm <= WAVELENGTH_RANGE_NM[1]:
             raise InputError(f"wavelength_offset_nm leads to {wavelength_nm:g} nm, which is out of range")
-        substrate, cover = (self.index_of(one, wavelength_nm) for one in (self.substrate, self.cover))
+        substrate = self.index_of(self.substrate, wavelength_nm)
+        cover = self.index_of(self.cover, wavelength_nm)
         if substrate.imag:
             raise InputError(
                 f"substrate absorbs at {wavelength_nm:g} nm, with k = {substrate.imag:.3g}, but the light"
@@ -143,24 +152,29 @@ class OpticalProblem(Problem):
                 for layer in getattr(self, name)
             )
             for name in _LAYER_LISTS
+            if getattr(self, name)
         }
-        return layers | {
-            "wavelength_nm": wavelength_nm,
-            "thickness_nm": self.thickness_range_nm[1] + variation.thicker_nm,
-            "index": self.index_of(variation.material or self.material, wavelength_nm),
-            "substrate_index": substrate.real,
-            "cover_index": cover if cover.imag else cover.real,
-            "gap_index": None if self.gap is None else self.index_of(self.gap, wavelength_nm),
-            "polarisation": light.polarisation or variation.polarisation or self.polarisation,
-            "incidence_deg": self.incidence_deg if light.incidence_deg is None else light.incidence_deg,
-            "azimuth_deg": self.azimuth_deg if light.azimuth_deg is None else light.azimuth_deg,
-        }
+        return (
+            _NO_LAYERS
+            | layers
+            | {
+                "wavelength_nm": wavelength_nm,
+                "thickness_nm": self.thickness_range_nm[1] + variation.thicker_nm,
+                "index": self.index_of(variation.material or self.material, wavelength_nm),
+                "substrate_index": substrate.real,
+                "cover_index": cover if cover.imag else cover.real,
+                "gap_index": None if self.gap is None else self.index_of(self.gap, wavelength_nm),
+                "polarisation": light.polarisation or variation.polarisation or self.polarisation,
+                "incidence_deg": self.incidence_deg if light.incidence_deg is None else light.incidence_deg,
+                "azimuth_deg": self.azimuth_deg if light.azimuth_deg is None else light.azimuth_deg,
+            }
+        )
 
     def variations(self) -> list[Variation]:
         """List every combination of the corner settings, after checking them. It is empty without any."""
         if self.offset_materials and len(self.offset_materials) != len(self.wavelength_offset_nm or ()):
             raise InputError("offset_materials needs one material for each value of wavelength_offset_nm")
-        lists = [values for name in CORNER_LISTS if (values := getattr(self, name))]
+        lists = list(filter(None, _corner_lists(self)))
         if not lists:
             if self.optimise_for and not self.targets:
                 raise InputError(
@@ -193,14 +207,13 @@ class OpticalProblem(Problem):
 
     def identity(self) -> dict[str, Any]:
         """Stand each named material's indices in for its name, so that ids follow a table's contents."""
-        lights_nm = {
-            self.wavelength_nm,
-            *(one.wavelength_nm or self.wavelength_nm for one in self.targets or ()),
-        }
+        lights_nm = {one.wavelength_nm or self.wavelength_nm for one in (OWN_LIGHT, *(self.targets or ()))}
         offsets_nm = self.wavelength_offset_nm or ()
         used_nm = sorted({light_nm + offset_nm for light_nm in lights_nm for offset_nm in (0, *offsets_nm)})
 
         def resolved(material: Material, wavelengths_nm: list[float] = used_nm) -> Any:
+            if isinstance(material, float):
+                return material
             indices = [self.index_of(material, wavelength_nm) for wavelength_nm in wavelengths_nm]
             if len(set(indices)) > 1:
                 return [
@@ -223,7 +236,7 @@ class OpticalProblem(Problem):
                 resolved(material, [self.wavelength_nm + offset_nm])
                 for material, offset_nm in zip(materials, offsets_nm, strict=True)
             ]
-        if self.targets or any(getattr(self, name) for name in CORNER_LISTS):
+        if self.targets or any(_corner_lists(self)):
             identity["optimise_for"] = self.optimise_for or "worst"
         return identity
 
