@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 type Metrics = dict[str, float | int | bool]
 
+USUAL_SOLVES = 2000
 NUMERICAL_FAILURES = (np.linalg.LinAlgError, ArithmeticError)  # they fail one solve, and not its run
 
 
@@ -69,6 +70,11 @@ class Problem(Settings, ABC):
     def corners(self) -> int:
         """The solves that one design's objective takes. Each counts against a budget."""
         return 1
+
+    @property
+    def default_solves(self) -> int:
+        """A run's budget, if its job does not state one."""
+        return USUAL_SOLVES
 
     @property
     def scalars(self) -> Ranges:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from notes_hpc.errors import InputError
-from notes_hpc.problems.base import Problem
+from notes_hpc.problems.base import USUAL_SOLVES, Problem
 from notes_hpc.problems.optimisers import Optimiser, Options, Solves
 from notes_hpc.search.cmaes import minimise
 from notes_hpc.search.descent import descend_by_lbfgs, from_starts
@@ -37,7 +37,7 @@ class SearchSettings(Settings):
 
     method: str = "notes-plus"
     population: int = Field(20, ge=3, le=100_000)
-    solves: int = Field(2000, ge=1, le=10_000_000)
+    solves: int = Field(USUAL_SOLVES, ge=1, le=10_000_000)  # the problem's own default, unless it is given
     # Both in standard deviations of the training latents, or in logits.
     sigma0: float = Field(1.0, gt=0, le=1e6)
     start_scale: float = Field(1.0, ge=0, le=1e6)
@@ -59,14 +59,15 @@ class SearchSettings(Settings):
 
     def suited_to(self, problem: Problem) -> "SearchSettings":
         """Fill in the method's defaults and drop what it ignores. Refuse what `problem` cannot do."""
-        if self.solves < problem.corners:
-            raise InputError(f"solves = {self.solves} is less than one design's {problem.corners} corners")
         given = frozenset(self.model_fields_set)
+        solves = self.solves if "solves" in given else problem.default_solves
+        if solves < problem.corners:
+            raise InputError(f"solves = {solves} is less than one design's {problem.corners} corners")
         try:
-            decided = METHODS[self.method].fit(problem, _for_method(self, given))
+            decided = METHODS[self.method].fit(problem, _for_method(self, given, solves=solves))
         except InputError as error:
             raise InputError(f"method = {self.method!r}: {error}") from None
-        return _for_method(self, given, **decided)
+        return _for_method(self, given, solves=solves, **decided)
 
     @property
     def solves_at_once(self) -> int:

@@ -16,6 +16,7 @@ from pydantic import (
 
 from notes_hpc.arrays import Complexes
 from notes_hpc.errors import InputError
+from notes_hpc.problems.base import USUAL_SOLVES
 from notes_hpc.problems.metagrating import period, resolution
 from notes_hpc.problems.metagrating.objective import Corner, Objective, Taper
 from notes_hpc.problems.metagrating.stack import Stack
@@ -24,6 +25,7 @@ from notes_hpc.problems.optics.scoring import Reading, Scoring
 from notes_hpc.problems.optics.tables import SIDES, Light, Target
 
 MAX_CELLS, MAX_SOLVES = 65_536, 1024
+_SOLVES_PER_LIGHT = 8000
 USUAL_STACK: Mapping[str, Any] = {**USUAL_DEVICE, "order": 1}
 
 
@@ -292,6 +294,13 @@ class GratingSpecification(OpticalProblem):
     @property
     def corners(self) -> int:
         return len(self.objective.corners)
+
+    @property
+    def default_solves(self) -> int:
+        """Several targets or a designed thickness make far more local optima, and each light takes a solve."""
+        if not (self.scalars or len(self.targets or ()) > 1):
+            return USUAL_SOLVES
+        return _SOLVES_PER_LIGHT * len(self._resolved.nominal.corners)
 
     def describe_objective(self) -> str:
         """Say in words what the search maximises."""

@@ -32,6 +32,11 @@ class Scoring(NamedTuple):
     takes_worst: bool = True
     merit: Merit | None = None
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the objective is the worst of several scores."""
+        return self.takes_worst and len(self.readings) > (self.targets if self.merit else 1)
+
     def scores(self, amplitudes: Complexes) -> Floats:
         """Give each reading's efficiency over its share, or else each corner's merit."""
         if self.merit:
@@ -54,7 +59,7 @@ class Scoring(NamedTuple):
         """
         scores = self.scores(amplitudes)
         least = scores.min()
-        if not self.takes_worst or len(scores) == 1:
+        if not self.has_kinks:
             value, weights = scores.mean(), np.full(len(scores), 1 / len(scores))
         elif softness:
             weights = np.exp((least - scores) / softness)

@@ -15,7 +15,8 @@ from notes_hpc.problems.refining import LossWindow
 _FIRST_STEP_PERIODS = 0.007  # of a short period
 _FIRST_STEP_WAVELENGTHS, _LONGEST_ANGLE_STEP = 0.02, 0.3  # of a designed thickness, and of its angle
 _ANGLE_OFFSET = 1e4  # keeps a scaled angle clear of the bound that the widths need
-_MAX_STEPS, _WINDOW_STEPS, _POLISH_STEPS = 60, 6, 10
+_MAX_STEPS, _WINDOW_STEPS = 60, 6
+_FLIPS, _FLIPS_WITH_KINKS = 10, 30  # at a kink, rounding to cells loses in proportion and not as a square
 _TOLERANCES = {"widths, soft": 1e-3, "widths": 2e-5}
 _SOLVES_TO_ROUND = 6 * GRADIENT_SOLVES
 _SHIFTS_CELLS = np.linspace(0, 1, 16, endpoint=False)
@@ -29,10 +30,8 @@ def widths_and_angles(problem: GratingPhysics, vector: Floats) -> tuple[Floats, 
 
 def descend(problem: GratingPhysics, solves: Solves, start: Floats, rival: float) -> Found:
     """Descend from widths while the loss might beat `rival`, and score the result if it is the best yet."""
-    scoring = problem.objective.scoring
-    has_kinks = scoring.takes_worst and len(scoring.readings) > (scoring.targets if scoring.merit else 1)
     found = Found(start, math.inf)
-    for space in _TOLERANCES if has_kinks else ["widths"]:
+    for space in _TOLERANCES if problem.objective.scoring.has_kinks else ["widths"]:
         descended = _descend_in(space, problem, solves, found.vector, rival)
         found = descended if math.isfinite(descended.loss) else found
         if found.loss > rival:  # a softened worst case flatters a design, so it will not catch up
@@ -93,9 +92,8 @@ def polish_and_score(problem: GratingPhysics, solves: Solves, design: Floats, an
         loss, gradient = by_fills(np.concatenate([fills, angles]))
         return -loss, -gradient[: len(fills)]
 
-    design, claimed = ridges.polish_edges(
-        objective, design, min_cells=problem.min_cells, solves=_POLISH_STEPS
-    )
+    flips = _FLIPS_WITH_KINKS if problem.objective.scoring.has_kinks else _FLIPS
+    design, claimed = ridges.polish_edges(objective, design, min_cells=problem.min_cells, solves=flips)
     losses = solves.losses(np.concatenate([design, angles])[None], "fills")[1]
     if problem.orders != "auto" or not len(losses) or np.isnan(claimed):
         return 0.0

@@ -38,7 +38,7 @@ def space_of(problem: GratingPhysics, name: str) -> Space:
     if name == "logits":
         return Space(problem.project, by_logits)
     if name == "fills":
-        return Space(of_fills, partial(_with_gradient, problem, patterns.of_cells, 0.0))
+        return Space(of_fills, partial(_with_gradient, problem, patterns.of_cells, _SOFTNESS["widths"]))
     return Space(of_widths, partial(_with_gradient, problem, patterns.of_widths, _SOFTNESS[name]))
 
 

@@ -22,7 +22,8 @@ def random_start(problem: GratingPhysics, random: np.random.Generator) -> Floats
     """Draw a random number of ridges, in proportion to the period, with random widths and thickness."""
     period_wavelengths = problem.stack.period_nm / problem.wavelength_nm
     fewest, most = (
-        max(1, round(count * stretch_of(problem.stack) * min(1, period_wavelengths))) for count in _RIDGES
+        max(1, round(count * stretch_of(problem.stack) * min(1, period_wavelengths) ** 2))
+        for count in _RIDGES
     )
     count = min(
         int(random.integers(fewest, most, endpoint=True)), most_ridges(problem.cells, problem.min_cells)
