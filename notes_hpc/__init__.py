@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from notes_hpc.errors import InputError, RunError
     from notes_hpc.files.designs import read_designs
+    from notes_hpc.postprocess.analysing import analyse
     from notes_hpc.postprocess.evaluating import evaluate
     from notes_hpc.postprocess.exporting import export
     from notes_hpc.problems.base import Cost, Problem
@@ -26,6 +27,7 @@ __all__ = [
     "Problem",
     "RunError",
     "Samples",
+    "analyse",
     "evaluate",
     "export",
     "locate_file",
@@ -45,6 +47,7 @@ _HOMES = {
     "Problem": "problems.base",
     "RunError": "errors",
     "Samples": "problems.dataset",
+    "analyse": "postprocess.analysing",
     "evaluate": "postprocess.evaluating",
     "export": "postprocess.exporting",
     "locate_file": "settings",

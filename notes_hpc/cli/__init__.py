@@ -33,6 +33,7 @@ for command in (
     reading.report,
     designs.export,
     designs.evaluate,
+    designs.analyse,
     installing.doctor,
     running.supervise,
 ):

@@ -10,6 +10,16 @@ from notes_hpc.cli.options import Csv, Folder, Job, Only, Overrides
 from notes_hpc.cli.reading import print_table
 from notes_hpc.errors import RunError
 
+Variable = Annotated[str | None, typer.Option(metavar="NAME", help="The one with the designs.")]
+Layout = Annotated[Literal["rows", "columns"] | None, typer.Option(help="Where each design lies.")]
+Solid = Annotated[Literal["black", "white"] | None, typer.Option(help="The material in a PNG.")]
+Void = Annotated[Literal[0, -1] | None, typer.Option(help="The value of an empty cell.")]
+Decimal = Annotated[Literal["point", "comma"] | None, typer.Option(help="The decimal mark.")]
+Runs = Annotated[
+    list[str] | None,
+    typer.Option("--run", metavar="ID", help="A run, or the start of its id.  [default: the best]"),
+]
+
 
 def evaluate(
     job: Job,
@@ -21,11 +31,11 @@ def evaluate(
     metrics: Annotated[
         bool, typer.Option("--metrics", help="Add the checks that a run's final design gets.")
     ] = False,
-    variable: Annotated[str | None, typer.Option(metavar="NAME", help="The one with the designs.")] = None,
-    layout: Annotated[Literal["rows", "columns"] | None, typer.Option(help="Where each design lies.")] = None,
-    solid: Annotated[Literal["black", "white"] | None, typer.Option(help="The material in a PNG.")] = None,
-    void: Annotated[Literal[0, -1] | None, typer.Option(help="The value of an empty cell.")] = None,
-    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="The decimal mark.")] = None,
+    variable: Variable = None,
+    layout: Layout = None,
+    solid: Solid = None,
+    void: Void = None,
+    decimal: Decimal = None,
 ) -> None:
     """Score your own designs at each of a job's conditions."""
     from notes_hpc.job.file import parse_assignments
@@ -47,10 +57,62 @@ def evaluate(
         raise RunError(f"{failed:,} of {len(rows):,} solves failed numerically, and have no objective")
 
 
+def analyse(
+    source: Annotated[
+        Path, typer.Argument(metavar="DIR|FILE", help="A store, a design file, an exported mask or a folder.")
+    ],
+    over: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUES", help="Sweep this, as in wavelength_nm=1400:1700:31. Repeat it."),
+    ] = None,
+    runs: Runs = None,
+    only: Only = None,
+    job: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The job of a design file.  [default: its sheet]")
+    ] = None,
+    overrides: Overrides = None,
+    csv: Csv = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For the plots.  [default: DIR/analysis]")
+    ] = None,
+    variable: Variable = None,
+    layout: Layout = None,
+    solid: Solid = None,
+    void: Void = None,
+    decimal: Decimal = None,
+) -> None:
+    """Tabulate and plot every diffraction order of a fixed device."""
+    from notes_hpc.job.file import parse_assignments
+    from notes_hpc.postprocess import analysing
+    from notes_hpc.settings import expand_home
+
+    source = expand_home(source)
+    rows = analysing.analyse(
+        source,
+        over or [],
+        runs=runs or [],
+        only=parse_assignments(only or [], "--only"),
+        job=job,
+        overrides=parse_assignments(overrides or []),
+        out=out or (source if source.is_dir() else source.parent) / "analysis",
+        variable=variable,
+        layout=layout,
+        solid=solid,
+        void=void,
+        decimal=decimal,
+    )
+    print_table(rows, csv=csv)
+    if failed := rows["efficiency"].isna().sum():
+        raise RunError(
+            f"{failed:,} of {len(rows):,} rows are empty, since their solves failed or did not converge"
+        )
+
+
 class ExportCommand(TyperCommand):
     """Adds `--format` and each built-in problem's options, only once `export` is chosen."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Add the options, and then parse the command line as usual."""
         from notes_hpc.postprocess.exporting import all_formats
         from notes_hpc.problems.kinds import built_in_classes
 
@@ -79,10 +141,7 @@ def _passed_on(flag: str, name: str, **details: Any) -> TyperOption:
 def export(
     context: typer.Context,
     folder: Folder,
-    runs: Annotated[
-        list[str] | None,
-        typer.Option("--run", metavar="ID", help="A run, or the start of its id.  [default: the best]"),
-    ] = None,
+    runs: Runs = None,
     only: Only = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="[default: DIR/export]")] = None,
 ) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats
-from notes_hpc.errors import RunError
+from notes_hpc.errors import InputError, RunError
 from notes_hpc.files.designs import design_files, read_designs
 from notes_hpc.files.layout import dimensions
 from notes_hpc.job.file import Job, JobSource, load_job
@@ -46,7 +46,7 @@ def evaluate(
     read: dict[object, Floats] = {}
     batches = []
     for file in listed_files(files):  # all are read before the first solve
-        made = record.problem if (record := read_sheet(file)) else None
+        made = record.problem() if (record := read_sheet(file)) else None
         for labels, (_, problem) in zip(tables, conditions, strict=True):
             if (key := (file, problem.shape, problem.any_grid)) not in read:
                 read[key] = read_designs(
@@ -55,8 +55,12 @@ def evaluate(
             with files_located_by(loaded.locate), within(str(file)):
                 device = problem.for_device_of(made) if made else problem
                 on_grid = device and device.with_shape(read[key].shape[1:])
+                if device and device.scalars:
+                    names = " and ".join(f"--set problem.{name}" for name in device.scalars)
+                    raise InputError(f"the job designs what this file does not hold: state it with {names}")
             (on_grid or problem).check_installed()
-            sizes = (device or made or problem).dimensions()
+            sizes = (shown := device or made or problem).dimensions()
+            sizes |= {name: getattr(shown, name) for name in problem.scalars}
             settings = {name: as_cell(labels.get(name)) for name in varied}
             settings |= {f"problem.{name}": value for name, value in sizes.items()}
             batches.append((file, settings, on_grid, read[key]))

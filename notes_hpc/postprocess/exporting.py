@@ -76,7 +76,11 @@ def export(
     rows, replaced, superseded = [], [], []
     contents: dict[str, bytes] = {}
     for condition, run in chosen:
-        row, problem = run["row"], condition.physics
+        row = run["row"]
+        try:
+            problem = study.device(condition, run)
+        except InputError:  # the run's indices still describe the device, without its materials' names
+            problem = condition.physics and condition.physics.with_scalars(row)
         rivals = {other["row"]["run"] for group in condition.groups for other in group.runs} - {row["run"]}
         if not runs:
             superseded += [
@@ -89,17 +93,16 @@ def export(
         offer = problem.export_options if problem else ExportOptions
         own = _options(offer, options, earlier, wanted)
         with one_thread(), within(f"run {row['run']}"):
-            made = _export(
-                Results(study.store).design(row["run"]),
-                problem and problem.with_scalars(row),
-                wanted and wanted | present,
-                own,
-            )
+            made = _export(Results(study.store).design(row["run"]), problem, wanted and wanted | present, own)
         if made.warning:
             say(f"{condition.label}: {made.warning}")
         if problem and not built_in(condition.kind):  # the subclass's own objective would need its code
             renamed = {"as_exported": f"{problem.objective_name}_as_exported"}
-            made = made._replace(columns={renamed.get(name, name): v for name, v in made.columns.items()})
+            note = f"the scores above are the built-in {condition.physics_kind}'s, and not this class's own"
+            made = made._replace(
+                columns={renamed.get(name, name): value for name, value in made.columns.items()},
+                sheet=made.sheet | {"Your own problem": {condition.kind: note}},
+            )
         record = {"physics": condition.physics_kind, "best_among": best_among}
         record["options"] = own.model_dump(mode="json", exclude_unset=True)
         files = made.files | {sheet.SUFFIX: sheet.as_sheet(made.sheet, run, made.files, **record)}
@@ -120,12 +123,7 @@ def choose_runs(study: Study, names: Sequence[str]) -> list[tuple[Condition, Att
     named = {
         run["row"]["run"]: (condition, run) for condition, run in (_named(study, name) for name in names)
     }
-    return list(named.values()) or [(condition, _best(condition)) for condition in study.conditions]
-
-
-def _best(condition: Condition) -> Attributes:
-    leaders = (group.runs[0] for group in condition.groups)
-    return max(leaders, key=lambda run: condition.sign * run["row"]["objective"])
+    return list(named.values()) or [(condition, condition.best_run) for condition in study.conditions]
 
 
 def _named(study: Study, name: str) -> tuple[Condition, Attributes]:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from notes_hpc.files.designs import EXPORT_TITLE
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.exports import Sheet
-from notes_hpc.problems.kinds import rebuild
+from notes_hpc.problems.kinds import rebuild, rebuild_as_given
+from notes_hpc.report.study import input_copies
 from notes_hpc.results.record import Attributes
+from notes_hpc.results.store import Store
 from notes_hpc.settings import digest
 
 SUFFIX = "txt"
@@ -23,7 +25,7 @@ class Record(NamedTuple):
     """What a sheet says about its export. Sheets of version 0.1.0 give only the run and its settings."""
 
     path: Path
-    run_id: str
+    row: dict[str, str]  # the run's columns, as text
     settings: dict[str, Any]
     physics: str = ""  # the built-in kind that exported a user's subclass
     best_among: Mapping[str, Any] | None = None  # the `--only` under which it was best, or None if named
@@ -31,9 +33,20 @@ class Record(NamedTuple):
     digests: Mapping[str, str] = {}  # of each file as it was written, by format
 
     @property
-    def problem(self) -> Problem | None:
-        """The built-in problem that describes the device, if there is one."""
-        return rebuild(self.physics or self.settings["problem.kind"], self.settings)
+    def run_id(self) -> str:
+        """The run that was exported."""
+        return self.row.get("run", "")
+
+    def problem(self, *, as_given: bool = False) -> Problem | None:
+        """Give the built-in problem of the device. With `as_given`, its materials hold at any wavelength."""
+        kind = self.physics or self.settings["problem.kind"]
+        if as_given:  # by default an export lies in its store, which has a copy of each material table
+            problem = rebuild_as_given(
+                kind, self.settings, input_copies(Store(self.path.absolute().parent.parent))
+            )
+        else:
+            problem = rebuild(kind, self.settings)
+        return problem and problem.with_scalars({name: float(self.row[name]) for name in problem.scalars})
 
 
 def as_sheet(facts: Sheet, run: Attributes, files: Mapping[str, bytes], **export: Any) -> bytes:
@@ -71,5 +84,5 @@ def read_sheet(beside: Path) -> Record | None:
         )
         if stated_digest.strip() == digest(text).encode():
             export["digests"][SUFFIX] = digest(content)
-        return Record(path, sections[_RUN]["run"], settings, **export) if "problem.kind" in settings else None
+        return Record(path, sections[_RUN], settings, **export) if "problem.kind" in settings else None
     return None

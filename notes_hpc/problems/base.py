@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError, RunError
+from notes_hpc.problems.analysis import Analysis
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported, ExportOptions
 from notes_hpc.problems.optimisers import Optimiser, Space
@@ -207,6 +209,10 @@ class Problem(Settings, ABC):
         None means that the device's objective here is exactly zero, with nothing to solve.
         """
         return self
+
+    def analysis(self, design: Floats | Path) -> Analysis | None:
+        """Give what `analyse` and the report sweep, for a design or a file that `export_files` made."""
+        return None
 
     def export_files(self, design: Floats, formats: Collection[str], options: Any) -> Exported:
         """Make one design's files in `formats`, which are among those that `export_options` lists."""

@@ -1,8 +1,9 @@
 """From a job's `kind` to a Problem class: one of ours, or the user's own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -79,6 +80,34 @@ def rebuild(kind: str, labels: Mapping[str, Any]) -> Problem | None:
             with suppress(InputError):
                 return problem_class(**{key: value for key, value in settings.items() if key in usable})
     return None
+
+
+def rebuild_as_given(
+    kind: str, labels: Mapping[str, Any], copies: Iterable[Mapping[str, Path]]
+) -> Problem | None:
+    """Build a built-in problem with its materials' names and tables, which `rebuild` reduces to numbers.
+
+    `copies` are alternative sets of input files, by the names that settings give them. The first set that
+    reproduces the run's problem is used. Give None if `rebuild` does.
+    """
+    if not (resolved := rebuild(kind, labels)):
+        return None
+
+    def located(value: Any, files: Mapping[str, Path]) -> Any:
+        if isinstance(value, dict):
+            return {key: located(part, files) for key, part in value.items()}
+        if isinstance(value, list):
+            return [located(part, files) for part in value]
+        return str(files.get(value, value)) if isinstance(value, str) else value
+
+    names = type(resolved).model_fields.keys() - resolved.code_settings
+    given = {name: labels[f"problem.{name}"] for name in names if f"problem.{name}" in labels}
+    for files in [*copies, {}]:
+        with suppress(InputError):
+            problem = type(resolved)(**located(given, files))
+            if type(resolved)(**problem.identity()).identity() == resolved.identity():
+                return problem
+    raise InputError("a file that its settings name, such as a material table, is missing or has changed")
 
 
 def kind_name(problem_class: type[Problem]) -> str:

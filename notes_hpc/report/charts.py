@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.report.drawing import WIDTH_INCHES, CaptionedFigure, Palette, logarithmic, panels, wrap
 from notes_hpc.report.naming import VERSIONS, distinguishing_keys
-from notes_hpc.report.study import Condition, SeedGroup, Study, evenly_chosen, grouped, groups_of, is_number
+from notes_hpc.report.study import Condition, SeedGroup, Study, grouped, groups_of, is_number
 from notes_hpc.report.tables import metric_names, other_measures
 from notes_hpc.results.ledger import Usage
 from notes_hpc.results.summary import short_name

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from notes_hpc.arrays import Floats
+from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.report.drawing import CaptionedFigure, Palette, logarithmic, panels, wrap
-from notes_hpc.report.study import Condition, SeedGroup, Study, evenly_chosen, groups_of
+from notes_hpc.report.study import Condition, SeedGroup, Study, groups_of
 from notes_hpc.report.traces import Trace, have_cpu_time, read_traces
 from notes_hpc.report.training_best import TrainingBest
 

@@ -13,7 +13,7 @@ import matplotlib
 import pandas as pd
 from markupsafe import Markup
 
-from notes_hpc.report import charts, convergence, drawing, pictures, tables
+from notes_hpc.report import charts, convergence, devices, drawing, pictures, tables
 from notes_hpc.report.destination import Destination, write
 from notes_hpc.report.models import StoredModel, read_models
 from notes_hpc.report.naming import describe
@@ -41,7 +41,8 @@ def write_report(
     rows = {group: row | beside.get(group, {}) for group, row in tables.result_rows(study).items()}
     with matplotlib.rc_context(drawing.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
-        figures = _write_figures(folder / "figures", _sections(study, models, rescored, usages))
+        sections = _sections(study, models, rescored, usages) | {"devices": devices.figures(study, faults)}
+        figures = _write_figures(folder / "figures", sections)
 
     settings = pd.DataFrame([group.runs[0]["settings"] for group in rows])
     summary = pd.concat([pd.DataFrame(list(rows.values())), settings], axis=1)

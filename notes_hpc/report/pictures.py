@@ -13,10 +13,11 @@ from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.errors import InputError
 from notes_hpc.job.dataset_table import recipe_part
+from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.report.drawing import WIDTH_INCHES, CaptionedFigure, columns_for, logarithmic, wrap
 from notes_hpc.report.models import StoredModel
-from notes_hpc.report.study import SeedGroup, Study, evenly_chosen, grouped
+from notes_hpc.report.study import SeedGroup, Study, grouped
 from notes_hpc.results.captions import caption
 
 _MAX_DESIGNS = 24
@@ -55,8 +56,9 @@ def gallery(study: Study) -> Iterator[CaptionedFigure]:
         row, column = divmod(place, columns)
         above, below = (figure.add_subplot(grid[2 * row + half, column]) for half in (0, 1))
         condition, design = group.condition, study.arrays(group.runs[0], "design")["design"]
-        (condition.physics.draw if condition.physics else _draw_cells)(above, design)
-        if not (condition.physics and condition.physics.draw_field(below, design)):
+        physics = condition.physics and condition.physics.with_scalars(group.best)
+        (physics.draw if physics else _draw_cells)(above, design)
+        if not (physics and physics.draw_field(below, design)):
             below.set_visible(False)
         for axes in (above, below):
             axes.spines[:].set(visible=True, color="#bbbbbb")

@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.kinds import built_in, rebuild, resolved_settings
+from notes_hpc.problems.kinds import built_in, rebuild, rebuild_as_given, resolved_settings
 from notes_hpc.report.naming import Labels, Naming, describe, distinguishing_keys, readable
 from notes_hpc.results import record
 from notes_hpc.results.reader import read_runs
@@ -30,11 +32,6 @@ def grouped[Key, Item](items: Iterable[Item], key: Callable[[Item], Key]) -> dic
     for item in items:
         by_key[key(item)].append(item)
     return dict(by_key)
-
-
-def evenly_chosen[Item](items: Sequence[Item], most: int) -> list[Item]:
-    """Return at most `most` of the items, evenly spaced from the first to the last."""
-    return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -110,6 +107,13 @@ class Condition:
         return resolved_settings(self.settings)
 
     @property
+    def best_run(self) -> Attributes:
+        """The best finished run, over all seeds and methods."""
+        return max(
+            (group.runs[0] for group in self.groups), key=lambda run: self.sign * run["row"]["objective"]
+        )
+
+    @property
     def physics_kind(self) -> str:
         """The built-in kind that draws and exports this condition, which for a subclass is its parent."""
         recorded = (run["physics"] for group in self.groups for run in group.runs if "physics" in run)
@@ -170,9 +174,24 @@ class Study:
             for group in groups:
                 group.label = ", ".join(filter(None, (method, naming.label(group.settings))))
 
+    def device(self, condition: Condition, run: Attributes) -> Problem | None:
+        """Give the built-in problem of a run's device, with materials that hold at any wavelength."""
+        problem = rebuild_as_given(condition.physics_kind, condition.settings, self._input_copies)
+        return problem and problem.with_scalars(run["row"])
+
+    @cached_property
+    def _input_copies(self) -> list[dict[str, Path]]:
+        return input_copies(self.store)
+
     def arrays(self, run: Attributes, *names: str) -> NamedArrays:
         """Read those of the named arrays that a finished run has."""
         return record.read_arrays(self.store.locate(run["row"]["run"]), [], optional=names)
+
+
+def input_copies(store: Store) -> list[dict[str, Path]]:
+    """Give each job's copies of its input files, by the names that its settings use, newest job first."""
+    copies = (job.get("inputs", {}) for job in reversed(store.jobs()))
+    return [{name: store.root / "jobs" / copy for name, copy in files.items()} for files in copies]
 
 
 def _select(runs: list[Attributes], only: Mapping[str, Any]) -> list[Attributes]:

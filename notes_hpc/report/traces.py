@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.report.study import SeedGroup, Study, evenly_chosen
+from notes_hpc.numerics.resampling import evenly_chosen
+from notes_hpc.report.study import SeedGroup, Study
 from notes_hpc.results.record import Attributes
 
 _MAX_HISTORIES = 600  # read for one purpose, unless that leaves a group fewer than the least

@@ -37,10 +37,13 @@ class TrainingBest:
     """
 
     def __init__(self, folder: Path, condition: Condition, problem: Problem, model: StoredModel) -> None:
-        self._condition, self.problem, self._model = condition, problem, model
+        scalars = {name: condition.best_run["row"][name] for name in problem.scalars}
+        self._condition, self.problem, self._model = condition, problem.with_scalars(scalars), model
         self.true_designs = model.dataset is not None
         self.total = len(model.decoder.record.latents)
-        key = digest({"problem": condition.settings, "how": [model.key, self.true_designs, REVISION]})
+        key = digest(
+            {"problem": condition.settings | scalars, "how": [model.key, self.true_designs, REVISION]}
+        )
         self._path = folder / f"{key}.json"
         self.scored, self.best = 0, math.nan
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):

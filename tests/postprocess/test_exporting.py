@@ -170,7 +170,9 @@ def test_a_run_that_petsc_solved_is_exported_where_there_is_no_petsc(monkeypatch
 def test_a_robust_masks_score_is_not_given_as_its_nominal_efficiency():
     problem = Metagrating(**OPTICS, angle_deg=60, cells=4, thickness_offset_nm=[-9, 0, 9])
     made = problem.export_files(np.array([1.0, 0, 0, 0]), ["gds"], problem.export_options())
-    assert made.sheet["Mask"]["efficiency of the polygons"].endswith("the least over 3 corners")
+    assert made.sheet["Mask"]["objective of the polygons"] == f"{made.columns['as_exported']:.6f}"
+    assert "efficiency of the polygons" not in made.sheet["Mask"]
+    assert re.match("the least .* over thickness_offset_nm", made.sheet["Efficiency"]["objective"])
 
 
 def test_an_own_problem_is_exported_without_its_code(write_job, tmp_path, out):

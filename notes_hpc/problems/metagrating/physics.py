@@ -17,7 +17,7 @@ from notes_hpc.problems.metagrating.resolution import check_reach, converge_orde
 from notes_hpc.problems.metagrating.specification import GratingSpecification
 from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS, Converged
 from notes_hpc.problems.optics.diffraction import order_table
-from notes_hpc.problems.optics.light import REFLECTED, TRANSMITTED
+from notes_hpc.problems.optics.light import REFLECTED
 from notes_hpc.problems.optics.scoring import Reading, Scoring, efficiencies
 from notes_hpc.problems.optics.tables import Light, ThicknessNm
 
@@ -272,20 +272,24 @@ class GratingPhysics(GratingSpecification):
 
     def for_device_of(self, made: Problem) -> Self | None:
         """Keep the period that was made, unless this problem states one or asks for another angle."""
+        if not isinstance(made, GratingPhysics):
+            return self
+        device, period_nm = self.with_scalars(dict(made)), made.stack.period_nm
         if (
-            not isinstance(made, GratingPhysics)
-            or not self.angle_deg
+            not self.angle_deg
             or made.angle_deg not in (None, self.angle_deg)
+            or period_nm == self.stack.period_nm
         ):
-            return self
-        period_nm = made.stack.period_nm
-        if period_nm == self.stack.period_nm:
-            return self
-        if self.corners == 1 and not (
-            self.targets or propagates(self.stack._replace(period_nm=period_nm), TRANSMITTED, self.order)
-        ):
+            return device
+        corners, scoring, _ = self.objective
+        is_efficiency = type(self).evaluate is GratingPhysics.evaluate and not self.has_own_merit
+        reached = [
+            propagates(corners[solve].stack._replace(period_nm=period_nm), side, order)
+            for solve, side, order, _ in scoring.readings
+        ]
+        if is_efficiency and not (all(reached) if scoring.takes_worst else any(reached)):
             return None
-        return self.model_copy(update={"angle_deg": None, "period_nm": period_nm})
+        return device.with_period(period_nm)
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         draw_section(axes, self.device, design)

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import RunError
+from notes_hpc.problems.analysis import Analysis
 from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported
@@ -72,6 +74,11 @@ class Metagrating(GratingPhysics):
         from notes_hpc.problems.metagrating.data.paper_recipe import PaperGratingRecipe
 
         return {"paper": PaperGratingRecipe}
+
+    def analysis(self, design: Floats | Path) -> Analysis:
+        from notes_hpc.problems.metagrating.analysis import order_analysis
+
+        return order_analysis(self, design)
 
     def export_files(self, design: Floats, formats: Collection[str], options: MaskOptions) -> Exported:
         return export_grating(self, design, formats, options)

@@ -170,6 +170,15 @@ class OpticalProblem(Problem):
             }
         )
 
+    def design_lights(self) -> list[dict[str, Any]]:
+        """List the light of each target, at each listed polarisation, by the names that `Light` has."""
+        stacks = (
+            self.stack_under(target, Variation(polarisation=polarisation))
+            for target in self.targets or (OWN_LIGHT,)
+            for polarisation in self.polarisations or (None,)
+        )
+        return [{name: stack[name] for name in Light.model_fields} for stack in stacks]
+
     def variations(self) -> list[Variation]:
         """List every combination of the corner settings, after checking them. It is empty without any."""
         if self.offset_materials and len(self.offset_materials) != len(self.wavelength_offset_nm or ()):

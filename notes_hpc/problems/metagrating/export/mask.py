@@ -2,19 +2,25 @@
 
 import math
 import re
+import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from notes_hpc.arrays import Floats, Integers
 from notes_hpc.errors import InputError
+from notes_hpc.files.limits import check_file_size
 from notes_hpc.problems.exports import Affects, ExportOptions, bytes_written_by
 
 # The format keeps these in signed integers of two bytes, and coordinates in four.
 _MAX_NUMBER = 2**15 - 1
 _MAX_COORDINATE = 2**31 - 1
+_MAX_TEXT_CHARACTERS = 500  # of one text, which the format limits to 512
+_MAX_FILE_MIB = 16
 
 type _Number = Annotated[int, Field(ge=0, le=_MAX_NUMBER)]
 type _Length = Annotated[float, Field(gt=0)]
@@ -85,7 +91,8 @@ class Mask:
     def ridges_nm(self) -> Floats:
         return self.ridges.astype(np.float64) * self.options.grid_nm
 
-    def as_gds(self) -> bytes:
+    def as_gds(self, thickness_nm: float, notes: Iterable[str]) -> bytes:
+        """Write the mask. Text on its layer gives the period, the thickness and each of the `notes`."""
         import gdstk
 
         bars_nm = self.ridges_nm
@@ -97,6 +104,11 @@ class Mask:
             period.add(gdstk.rectangle((start_um, 0), (end_um, self.length_nm / 1e3), *self.options.layer))
         spacing_um = self.period_nm / 1e3, self.length_nm / 1e3
         top.add(gdstk.Reference(period, columns=self.periods, rows=1, spacing=spacing_um))
+        lines = [f"period_nm = {self.period_nm!r}", f"thickness_nm = {thickness_nm!r}"]
+        lines += [line for note in notes for line in textwrap.wrap(note, _MAX_TEXT_CHARACTERS)]
+        for number, line in enumerate(lines):
+            y_um = self.length_nm / 1e3 * (1 - (number + 1) / (len(lines) + 1))
+            top.add(gdstk.Label(line, (0, y_um), "w", layer=self.options.layer[0]))
         return bytes_written_by(library.write_gds)
 
     def facts(self) -> dict[str, object]:
@@ -111,3 +123,53 @@ class Mask:
             "grid": f"{options.grid_nm:g} nm, with a database unit of {self.unit_nm:g} nm",
             "ridges, in nm": ", ".join(f"{start:.10g} to {end:.10g}" for start, end in self.ridges_nm),
         }
+
+
+class DrawnGrating(NamedTuple):
+    """What a mask holds: each ridge's [start, end], and the device's dimensions by their settings' names."""
+
+    ridges_nm: Floats
+    dimensions: dict[str, float]
+
+
+def read_mask(path: Path) -> DrawnGrating:
+    """Read the ridges from the polygons of a GDSII file that `Mask` wrote, in either tone."""
+    import gdstk
+
+    try:
+        check_file_size(path, _MAX_FILE_MIB)
+        library = gdstk.read_gds(path, unit=1e-9)
+    except (OSError, RuntimeError):
+        raise InputError("it cannot be read as GDSII") from None
+    refusal = InputError(
+        "it is not a mask as `export` draws one, whose cell GRATING holds only an array of the cell PERIOD,"
+        " which holds only rectangles of one length and layer"
+    )
+    cells = {cell.name: cell for cell in library.cells if isinstance(cell, gdstk.Cell)}
+    top, period = cells.get("GRATING"), cells.get("PERIOD")
+    if not (top and period and len(top.references) == 1 and period.polygons):
+        raise refusal
+    [array] = top.references
+    if top.polygons or top.paths or period.paths or period.references:
+        raise refusal
+    boxes = np.array([polygon.bounding_box() for polygon in period.polygons]).round(6)
+    areas = [polygon.area() for polygon in period.polygons]
+    if (
+        (array.cell_name, array.rotation, array.magnification) != ("PERIOD", 0, 1)
+        or not np.allclose(areas, np.diff(boxes, axis=1).prod(axis=2).ravel(), rtol=1e-9)
+        or np.ptp(boxes[:, :, 1], axis=0).any()
+        or len({(polygon.layer, polygon.datatype) for polygon in period.polygons}) > 1
+    ):
+        raise refusal
+
+    stated = (re.fullmatch(r"(period_nm|thickness_nm) = (\d+\.?\d*)", label.text) for label in top.labels)
+    dimensions = {match[1]: float(match[2]) for match in stated if match}
+    if step := array.repetition.spacing or array.repetition.v1:  # a single period has none
+        dimensions["period_nm"] = round(step[0], 6)
+    if not dimensions.get("period_nm", 0) > 0:
+        raise InputError("it has a single copy of PERIOD, and does not state the period")
+    edges_nm = boxes[np.argsort(boxes[:, 0, 0]), :, 0].ravel()
+    # A period starts with a ridge and ends with a gap, so only drawn gaps reach its end.
+    if edges_nm[0] > 0 and math.isclose(edges_nm[-1], dimensions["period_nm"]):
+        edges_nm = np.append(0, edges_nm[:-1])
+    return DrawnGrating(edges_nm.reshape(-1, 2), dimensions)

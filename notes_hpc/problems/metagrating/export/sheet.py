@@ -1,16 +1,26 @@
 """A grating as a mask, with what its maker and its user need to know."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.exports import Exported, Sheet
 from notes_hpc.problems.metagrating.export.mask import Mask, MaskOptions
 from notes_hpc.problems.metagrating.export.snapping import snap
+from notes_hpc.problems.metagrating.period import exit_angle_deg
 from notes_hpc.problems.metagrating.physics import GratingPhysics
+from notes_hpc.problems.optics.materials import Material
+from notes_hpc.problems.optics.problem import OWN_LIGHT
+from notes_hpc.problems.optics.tables import SIDES, Layer, Light, Target
 
-_FIELDS = {"TM": "E across the ridges, along x", "TE": "E along the ridges, along y"}
+_POLARISATIONS = {
+    "TM": "p, with E in the plane of incidence",
+    "TE": "s, with E across the plane of incidence",
+}
 
 
 def export_grating(
@@ -39,43 +49,102 @@ def export_grating(
         for name, width_nm, limit_nm in zip(("ridge", "gap"), (ridge_nm, gap_nm), limits_nm, strict=True)
     }
     scores = {
-        "efficiency of the polygons": f"{score:.6f}{_over_corners(made)}",
+        _score_name(made): f"{score:.6f}",
         "the same, converged in the Fourier orders": "not reached" if math.isnan(limit) else f"{limit:.6f}",
+        **_target_efficiencies(made, mask.ridges_nm),
         "ridges in a period": f"{len(mask.ridges_nm)}, of the design's {len(ridges_nm)}",
         "period before snapping": f"{grating.stack.period_nm:.10g} nm",
     }
     columns = {"as_exported": score, "narrowest_ridge_nm": ridge_nm, "narrowest_gap_nm": gap_nm}
-    sheet = {"Mask": mask.facts() | scores | rules} | _optics(made)
-    return Exported({"gds": mask.as_gds()}, columns, sheet)
+    optics = _optics(made)
+    sheet = {"Mask": mask.facts() | scores | rules} | optics
+    notes = [f"{heading}, {name}: {fact}" for heading in optics for name, fact in optics[heading].items()]
+    return Exported({"gds": mask.as_gds(made.stack.thickness_nm, notes)}, columns, sheet)
 
 
-def _over_corners(grating: GratingPhysics) -> str:
-    combined = "least" if grating.objective.scoring.takes_worst else "mean"
-    return f", the {combined} over {grating.corners} corners" if grating.corners > 1 else ""
+def _score_name(grating: GratingPhysics) -> str:
+    scoring = grating.objective.scoring
+    if len(scoring.readings) == 1 and scoring.readings[0].share == 1:
+        return "efficiency of the polygons"
+    return "objective of the polygons"
+
+
+def _target_efficiencies(grating: GratingPhysics, ridges_nm: Floats) -> dict[str, str]:
+    """Give each target's efficiency on the nominal device, solving once for each light."""
+
+    @cache
+    def by_order(**light: Any) -> Any:
+        return grating.diffraction_of_ridges(ridges_nm, **light).set_index(["side", "order_x"])["efficiency"]
+
+    facts = {}
+    for number, target in enumerate(grating.targets or ()):
+        powers = by_order(**target.model_dump(include=set(Light.model_fields)))
+        facts[f"efficiency of target {number}"] = f"{powers[target.side, grating.order_of(target)]:.6f}"
+    return facts
 
 
 def _optics(grating: GratingPhysics) -> Sheet:
-    stack, angle_deg = grating.stack, grating.exit_angle_deg
-    index = f"{stack.index.real:.10g}" + (f" + {stack.index.imag:.6g}i" if stack.index.imag else "")
-    return {
-        "Stack": {
-            "cover, which also fills the gaps": f"index {stack.cover_index:.10g}",
-            "ridges": f"index {index}, {stack.thickness_nm:.10g} nm thick, with vertical walls",
-            "substrate": f"index {stack.substrate_index:.10g}",
-            "period": f"{stack.period_nm:.10g} nm along x, in which the cells count up",
-        },
-        "Beam": {
-            "in": f"{stack.wavelength_nm:.10g} nm in vacuum, through the substrate at normal incidence",
-            "polarisation": f"{stack.polarisation}: {_FIELDS[stack.polarisation]}",
-            "out": f"transmitted order {stack.target_order:+d}, into the cover at {math.fabs(angle_deg):.4f}"
-            f" degrees from the normal, towards {'+' if angle_deg > 0 else '-'}x",
-        },
-        "Efficiency": {
-            "definition": "the power in that order, over the power incident from within the substrate",
-            "objective": grating.describe_objective(),
-            "left out": "reflection at the back of the substrate, and the aperture's edges",
-            "Fourier orders": "raised until the efficiency converges"
-            if grating.orders == "auto"
-            else f"-{stack.orders} to {stack.orders}",
-        },
+    targets = grating.targets or (OWN_LIGHT,)
+    beams: Sheet = {
+        f"Target {number}" if grating.targets else "Beam": _beam(grating, target)
+        for number, target in enumerate(targets)
     }
+    truncation = f"-{grating.orders} to {grating.orders}"
+    efficiency: dict[str, object] = {
+        "definition": "the power in an order, over the power incident from within the substrate",
+        "objective": grating.describe_objective(),
+        "left out": "reflection at the far faces of the substrate and the cover, and the aperture's edges",
+        "Fourier orders": "raised until the efficiency converges" if grating.orders == "auto" else truncation,
+    }
+    return {"Stack": _stack(grating), **beams, "Efficiency": efficiency}
+
+
+def _stack(grating: GratingPhysics) -> dict[str, object]:
+    stack = grating.stack
+
+    def medium(material: Material) -> str:
+        index = grating.index_of(material, stack.wavelength_nm)
+        name = f"{Path(material).name}, " if isinstance(material, str) else ""
+        return f"{name}index {index.real:.10g}" + (f" + {index.imag:.6g}i" if index.imag else "")
+
+    def layers(place: str, listed: Sequence[Layer]) -> dict[str, str]:
+        return {
+            f"layer {number} {place} the ridges": f"{medium(one.material)}, {one.thickness_nm:.10g} nm thick"
+            for number, one in enumerate(listed, start=1)
+        }
+
+    walls = "vertical walls"
+    if grating.sidewall_deg:
+        walls = (
+            f"walls {abs(grating.sidewall_deg):g} degrees from the vertical, which"
+            f" {'narrow' if grating.sidewall_deg > 0 else 'widen'} them towards the cover."
+            " Their edges are given at mid-height"
+        )
+    return {
+        "listed": f"as the light meets it, with indices at {stack.wavelength_nm:.10g} nm",
+        "substrate": medium(grating.substrate),
+        **layers("before", grating.layers_before),
+        "ridges": f"{medium(grating.material)}, {stack.thickness_nm:.10g} nm thick, with {walls}",
+        "gaps": medium(grating.cover if grating.gap is None else grating.gap),
+        **layers("after", grating.layers_after),
+        "cover": medium(grating.cover),
+        "period": f"{stack.period_nm:.10g} nm along x, in which the cells count up",
+    }
+
+
+def _beam(grating: GratingPhysics, target: Target) -> dict[str, object]:
+    stack, order = grating.device_under(target).stack, grating.order_of(target)
+    angle_deg = exit_angle_deg(stack, SIDES.index(target.side), order)
+    direction = (
+        f"{stack.incidence_deg:g} degrees from the normal" if stack.incidence_deg else "normal incidence"
+    )
+    medium = "the cover" if target.side == "transmitted" else "the substrate"
+    towards = f", towards {'+' if angle_deg > 0 else '-'}x" if angle_deg else ""
+    facts: dict[str, object] = {
+        "in": f"{stack.wavelength_nm:.10g} nm in vacuum, through the substrate at {direction}",
+        "plane of incidence": f"{stack.azimuth_deg:g} degrees from x, which runs across the ridges",
+        "polarisation": f"{stack.polarisation}: {_POLARISATIONS[stack.polarisation]}",
+        "out": f"{target.side} order {f'{order:+d}' if order else 0}, into {medium} at {abs(angle_deg):.4f}"
+        f" degrees from the normal{towards}",
+    }
+    return facts | ({"share asked for": f"{target.share:g}"} if target.share != 1 else {})
