@@ -11,7 +11,7 @@ from notes_hpc.problems.refining import Refiner
 from notes_hpc.search.descent import descend_by_lbfgs
 
 _SOFT_LOGIT = 2.5  # beyond it, a sigmoid passes too little gradient for an edge to move
-_FRESH_LOGIT = 0.1
+_FRESH_LOGITS = (0.1, 0.2, 0.4, 0.8, 1.0)
 _BLUR_SIDES = (0.005, 0.04)  # of the longest side
 _STAGE_BLURS_CELLS = (2.0, 1.0, 0.0)
 _LEAST_STAGE_STEPS, _MOST_STAGE_STEPS = 10, 20
@@ -27,7 +27,7 @@ class PixelRefiner(Refiner):
 
     def fresh_start(self, solves: Solves, random: np.random.Generator, number: int) -> Floats:
         """Start from nearly even material, and in later rounds from ever stronger noise."""
-        return min(_FRESH_LOGIT * 2 ** (number % 5), 1.0) * self._noise(random, self._blur_cells(random))
+        return _FRESH_LOGITS[number % len(_FRESH_LOGITS)] * self._noise(random, self._blur_cells(random))
 
     def start(self, logits: Floats) -> Floats:
         return np.clip(logits, -_SOFT_LOGIT, _SOFT_LOGIT)
