@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from notes_hpc import InputError, RunError, analyse, evaluate, export, run
-from notes_hpc.problems.optics.order_analysis import OrderAnalysis
+from notes_hpc.problems.optics.analysis.orders import OrderAnalysis
 from notes_hpc.report import devices
 from notes_hpc.report.page import write_report
 from notes_hpc.report.study import Study

@@ -7,7 +7,7 @@ from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.metagrating.export.mask import read_mask
 from notes_hpc.problems.metagrating.physics import GratingPhysics
-from notes_hpc.problems.optics.order_analysis import Diffraction, OrderAnalysis
+from notes_hpc.problems.optics.analysis.orders import Diffraction, OrderAnalysis
 from notes_hpc.problems.optics.problem import OWN_LIGHT
 
 

@@ -85,10 +85,12 @@ class Mask:
 
     @property
     def period_nm(self) -> float:
+        """The period on the grid."""
         return self.period * self.options.grid_nm
 
     @property
     def ridges_nm(self) -> Floats:
+        """Each ridge's [start, end] on the grid, of shape (ridges, 2)."""
         return self.ridges.astype(np.float64) * self.options.grid_nm
 
     def as_gds(self, thickness_nm: float, notes: Iterable[str]) -> bytes:
@@ -112,6 +114,7 @@ class Mask:
         return bytes_written_by(library.write_gds)
 
     def facts(self) -> dict[str, object]:
+        """Describe the mask for the sheet."""
         options = self.options
         drawn = "the material that stays" if options.tone == "ridges" else "what is etched away"
         return {

@@ -12,7 +12,7 @@ _ROUNDING = 1e-9
 def snap(
     ridges_nm: Floats, period_nm: float, grid_nm: float, limits_nm: tuple[float, float]
 ) -> tuple[Integers, int]:
-    """Each ridge's [start, end], from a start of 0, and the period, all in steps of the grid.
+    """Give each ridge's [start, end], from a start of 0, and the period, all in steps of the grid.
 
     The pattern is stretched to the nearest whole period. A feature finer than the grid can vanish, but one
     that rounding takes under its limit is widened again.

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.analysis import Analysis, Sweep
 from notes_hpc.problems.base import NUMERICAL_FAILURES
-from notes_hpc.problems.optics import order_plots
-from notes_hpc.problems.optics.order_plots import CONVERGED_COLUMN, ORDER_COLUMNS, Order
+from notes_hpc.problems.optics.analysis import plots
+from notes_hpc.problems.optics.analysis.plots import CONVERGED_COLUMN, ORDER_COLUMNS, Order
 from notes_hpc.settings import unknown, within
 
 VARIABLES = ("wavelength_nm", "incidence_deg", "azimuth_deg", "polarisation", "thickness_nm", "edge_bias_nm")
@@ -71,14 +71,14 @@ class OrderAnalysis(Analysis):
         return self._joined(sweep, {point: solved[point] for point in points})
 
     def plot(self, figure: Figure, table: pd.DataFrame, sweep: Sweep) -> None:
-        order_plots.plot(figure, table, sweep, self.targets)
+        plots.plot(figure, table, sweep, self.targets)
 
     def draw_overview(self, spectrum: Axes, at_design: Axes, cpu_seconds: float) -> None:
         end = time.process_time() + cpu_seconds
         names = list(self.completed({}))
         lights = list(dict.fromkeys(tuple(light[name] for name in names) for light in self.lights))
         table = self._joined(names, {point: self._solve(names, point) for point in lights})
-        order_plots.draw_bars(at_design, table, names, self.targets)
+        plots.draw_bars(at_design, table, names, self.targets)
 
         own_nm = sorted({light["wavelength_nm"] for light in self.lights})
         low_nm, high_nm = (1 - _SPECTRUM_MARGIN) * own_nm[0], (1 + _SPECTRUM_MARGIN) * own_nm[-1]
@@ -95,7 +95,7 @@ class OrderAnalysis(Analysis):
             if time.process_time() > end:
                 break
         table = self._joined(["wavelength_nm", *others], solved)
-        order_plots.draw_lines(spectrum, table, "wavelength_nm", others, self.targets)
+        plots.draw_lines(spectrum, table, "wavelength_nm", others, self.targets)
         for wavelength_nm in own_nm:
             spectrum.axvline(wavelength_nm, color="#bbbbbb", linewidth=0.8, zorder=0)
 
@@ -104,7 +104,7 @@ class OrderAnalysis(Analysis):
         given = dict(zip(names, point, strict=True))
         departures = self.lights[0] | given
         try:
-            with within(order_plots.describe(given) or "the design's own light"):
+            with within(plots.describe(given) or "the design's own light"):
                 rows = self.diffraction(**departures).rename(columns=_EXIT_COLUMNS)
         except (RunError, *NUMERICAL_FAILURES):
             return pd.DataFrame(self.targets, columns=ORDER_COLUMNS).assign(efficiency=math.nan)
