@@ -77,9 +77,7 @@ class ModelPlanner:
             reason = problem.why_not_covered(self._recorded_recipes[shipped.key])
         if not reason:
             return shipped
-        if search.can_do_without_decoder(problem):
-            return None
-        return self._recipe(point, reason)
+        return None if search.can_do_without_decoder(problem) else self._recipe(point, reason)
 
     def _file(self, name: str, problem: Problem) -> ModelFile:
         def check() -> ModelFile:

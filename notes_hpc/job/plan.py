@@ -75,9 +75,7 @@ class _Resolver:
 
         def problem_with(changes: dict[str, Any]) -> tuple[Kind, Problem]:
             table = tables["problem"] | changes
-            return self._memo.once(
-                "problem", (name, table), lambda: self._problem(self._job.kind(name), table)
-            )
+            return self._memo.once("problem", (name, table), lambda: self._problem(name, table))
 
         def search_with(changes: dict[str, Any]) -> SearchSettings:
             given = self._memo.table("search", tables.get("search", {}) | changes, SearchSettings)
@@ -94,8 +92,8 @@ class _Resolver:
         model = self._models.model(point, search) if METHODS[search.method].uses_decoder else None
         return Case(kind, problem, search, model, runtime)
 
-    def _problem(self, kind: Kind, table: dict[str, Any]) -> tuple[Kind, Problem]:
-        if not kind.source_digest:  # ours put what their files come to in their identity
+    def _problem(self, name: object, table: dict[str, Any]) -> tuple[Kind, Problem]:
+        if not (kind := self._job.kind(name)).source_digest:  # ours put their files in their identity
             return kind, kind.problem(table)
         digests = [kind.source_digest]
 

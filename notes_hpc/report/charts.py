@@ -70,19 +70,16 @@ def _trends(name: str, conditions: list[Condition], keys: list[str], palette: Pa
     figure, grid = panels(len(keys))
     for axes, key in zip(grid, keys, strict=True):
         for label, groups in series.items():
-            x, bests = (
-                [group.condition.shown[key] for group in groups],
-                [group.best["objective"] for group in groups],
-            )
+            x = [group.condition.shown[key] for group in groups]
+            bests = [group.best["objective"] for group in groups]
             axes.vlines(x, [group.median for group in groups], bests, color=palette.colour(label), alpha=0.4)
             versions = {tuple(group.condition.shown.get(name) for name in VERSIONS) for group in groups}
             joined = "o-" if len(versions) == 1 and x == sorted(set(x)) else "o"
             axes.plot(x, bests, joined, markersize=4, linewidth=1, color=palette.colour(label))
         axes.set(xlabel=short_name(key), ylabel=conditions[0].objective_name)
     palette.legend(figure, series)
-    return CaptionedFigure(
-        name, figure, "A dot is the best run of one row of the table. Its line ends at the median."
-    )
+    caption = "A dot is the best run of one row of the table. Its line ends at the median."
+    return CaptionedFigure(name, figure, caption)
 
 
 def measures(study: Study) -> Iterator[CaptionedFigure]:
@@ -139,9 +136,7 @@ def features(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
     for number, (kind, conditions) in enumerate(study.kinds.items(), start=1):
         groups, objective = groups_of(conditions), conditions[0].objective_name
         # Checks that repeat the objective would only draw a diagonal.
-        names = [
-            name for name in metric_names(groups) if not name.startswith(objective) and _GRADIENT not in name
-        ]
+        names = [one for one in metric_names(groups) if not (one.startswith(objective) or _GRADIENT in one)]
         if not names or sum(len(group.runs) for group in groups) == 1:
             continue
         series = _by_label(conditions)
@@ -157,30 +152,24 @@ def features(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
             else:
                 axes.xaxis.set_major_locator(MaxNLocator(5))
         palette.legend(figure, series)
-        yield CaptionedFigure(
-            f"features-{number}", figure, f"A dot for each finished {kind} run, at every condition."
-        )
+        caption = f"A dot for each finished {kind} run, at every condition."
+        yield CaptionedFigure(f"features-{number}", figure, caption)
 
 
 def gradient_norms(study: Study, palette: Palette) -> Iterator[CaptionedFigure]:
     """Draw the objective against the norm of the latent gradient, for the runs that recorded one."""
     for name in (name for name in metric_names(study.groups) if _GRADIENT in name):
-        having = [
-            one for one in study.pictured if any((group.column(name) > 0).any() for group in one.groups)
-        ]
-        if not having:
+        recorded = [group for group in groups_of(study.pictured) if (group.column(name) > 0).any()]
+        if not (having := grouped(recorded, lambda group: group.condition)):
             continue
         figure, grid = panels(len(having), height_inches=2)
-        labels = []
-        for axes, condition in zip(grid, having, strict=True):
-            for group in condition.groups:
-                if (known := group.column(name) > 0).any():
-                    norms, objectives = group.column(name)[known], group.column("objective")[known]
-                    axes.plot(norms, objectives, ".", color=palette.colour(group.label))
-                    labels.append(group.label)
+        for axes, (condition, groups) in zip(grid, having.items(), strict=True):
+            for group in groups:
+                norms, objectives = group.column(name), group.column("objective")
+                axes.plot(norms[norms > 0], objectives[norms > 0], ".", color=palette.colour(group.label))
             axes.set(title=wrap(condition.label), xlabel=name, ylabel=condition.objective_name)
             logarithmic(axes, axes.xaxis)
-        palette.legend(figure, labels)
+        palette.legend(figure, (group.label for group in recorded))
         caption = "The gradient by the latent at each run's best design. At a local optimum it is near zero."
         yield CaptionedFigure(re.sub(r"[^a-z0-9]+", "-", name), figure, caption)
 

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.report.drawing import CaptionedFigure, Palette, logarithmic, panels, wrap
-from notes_hpc.report.study import Condition, SeedGroup, Study, groups_of
+from notes_hpc.report.study import Condition, Study, groups_of
 from notes_hpc.report.traces import Trace, have_cpu_time, read_traces
-from notes_hpc.report.training_best import TrainingBest
+from notes_hpc.report.training_best import TrainingBests
 
 _MAX_GROUPS = 12  # in one panel
 _POINTS = 120
@@ -33,17 +33,11 @@ def quartiles(traces: list[Trace], cost: str, sign: int) -> tuple[Floats, Floats
     return grid, np.where(abs(found) < _NO_VALUE / 10, found, np.nan)
 
 
-def figures(
-    study: Study, palette: Palette, rescored: dict[SeedGroup, TrainingBest]
-) -> Iterator[CaptionedFigure]:
+def figures(study: Study, palette: Palette, rescored: TrainingBests) -> Iterator[CaptionedFigure]:
     """Draw the best objective so far at each pictured condition, against solves and against time."""
     groups = [group for condition in study.pictured for group in evenly_chosen(condition.groups, _MAX_GROUPS)]
     traces = read_traces(study, groups)
-    marked = {
-        group: rescored[group].best
-        for group in groups
-        if group in rescored and np.isfinite(rescored[group].best)
-    }
+    marked = {group: one.best for group, one in rescored.items() if group in traces and np.isfinite(one.best)}
     notes = " A dotted line is the best re-scored training design." if marked else ""
     if sampled := [len(traces[group]) for group in groups if len(traces[group]) < len(group.runs)]:
         notes += f" A curve uses up to {sampled[0]} runs, evenly spread by rank."
@@ -54,20 +48,16 @@ def figures(
     for cost, unit in (("solves", "solves"), clock):
         figure, grid = panels(len(study.pictured))
         for axes, condition in zip(grid, study.pictured, strict=True):
-            curves = {
-                group: quartiles(traces[group], cost, condition.sign)
-                for group in condition.groups
-                if group in traces
-            }
-            for group, (costs, (low, median, high)) in curves.items():
-                colour = palette.colour(group.label)
-                axes.fill_between(costs, low, high, color=colour, alpha=0.18, linewidth=0)
-                axes.plot(
-                    costs, median, marker="o", markevery=[-1], markersize=3, **palette.line(group.label)
-                )
+            drawn = []
+            for group in filter(traces.__contains__, condition.groups):
+                costs, (low, median, high) = quartiles(traces[group], cost, group.sign)
+                line = palette.line(group.label)
+                axes.fill_between(costs, low, high, color=line["color"], alpha=0.18, linewidth=0)
+                axes.plot(costs, median, marker="o", markevery=[-1], markersize=3, **line)
+                drawn += [low, median, high]
                 if group in marked:
-                    axes.axhline(marked[group], color=colour, linestyle="dotted", linewidth=1)
-            _frame(axes, condition, unit, np.concatenate([values.ravel() for _, values in curves.values()]))
+                    axes.axhline(marked[group], color=line["color"], linestyle="dotted", linewidth=1)
+            _frame(axes, condition, unit, np.concatenate(drawn))
         palette.legend(figure, (group.label for group in groups))
         caption = f"The best reportable design so far, against {unit}: median and quartiles over seeds."
         yield CaptionedFigure(f"convergence-{cost.removeprefix('cpu_')}", figure, caption + notes)

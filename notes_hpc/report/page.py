@@ -17,8 +17,8 @@ from notes_hpc.report import charts, convergence, devices, drawing, pictures, ta
 from notes_hpc.report.destination import Destination, write
 from notes_hpc.report.models import StoredModel, read_models
 from notes_hpc.report.naming import describe
-from notes_hpc.report.study import SeedGroup, Study
-from notes_hpc.report.training_best import TrainingBest, score_training_sets
+from notes_hpc.report.study import SeedGroup, Study, groups_of
+from notes_hpc.report.training_best import TrainingBests, score_training_sets
 from notes_hpc.results.ledger import Usage, read_usage
 from notes_hpc.results.status import read_status
 from notes_hpc.results.store import Store
@@ -50,7 +50,7 @@ def write_report(
     cpu_seconds = [run["row"].get("cpu_seconds") for run in study.runs]
     page = _template().render(
         title=store.root.name,
-        written=time.strftime("%F %H:%M UTC", time.gmtime()),
+        written=time.time(),
         only=describe(dict(only), only),
         study=study,
         states=Counter(run["row"]["status"] for run in study.runs),
@@ -58,15 +58,12 @@ def write_report(
         cpu_seconds=sum(cpu_seconds) if None not in cpu_seconds else None,
         unreliable=[row for row in rows.values() if row["failed_solves_share"] >= _NOTABLE_FAILED_SHARE],
         jobs=status.jobs,
-        kinds=[
-            _kind(kind, [group for group in rows if group.condition.kind == kind], rows)
-            for kind in study.kinds
-        ],
+        kinds=[_kind(kind, groups_of(conditions), rows) for kind, conditions in study.kinds.items()],
         has_notes=bool(beside),
         figures=figures,
-        models=[tables.model_row(model) for model in models],
+        models=models,
         faults=[*map(str, status.damaged), *faults],
-        usages=[tables.usage_row(usage) for usage in usages],
+        usages=usages,
         failures=tables.failure_rows(study),
         versions=sorted({pair for run in study.runs for pair in run["versions"].items()}),
     )
@@ -87,7 +84,7 @@ def _kind(kind: str, groups: list[SeedGroup], rows: dict[SeedGroup, tables.Row])
 
 
 def _sections(
-    study: Study, models: list[StoredModel], rescored: dict[SeedGroup, TrainingBest], usages: list[Usage]
+    study: Study, models: list[StoredModel], rescored: TrainingBests, usages: list[Usage]
 ) -> Sections:
     sections: Sections = {"utilisation": charts.utilisation(usages)}
     if not study.groups:
@@ -129,6 +126,10 @@ def _number(value: object, digits: int = 5) -> str:
     return f"{value:,}" if isinstance(value, int) else "\N{EN DASH}"
 
 
+def _utc(seconds: float) -> str:
+    return time.strftime("%F %T UTC", time.gmtime(seconds))
+
+
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -136,5 +137,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "seconds": tables.seconds_text}
+    environment.filters |= {"number": _number, "seconds": tables.seconds_text, "utc": _utc}
     return environment.get_template("page.html")

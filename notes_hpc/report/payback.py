@@ -47,10 +47,7 @@ def compare_with_topopt(study: Study) -> dict[SeedGroup, TimesToTarget]:
     rivals: dict[SeedGroup, SeedGroup] = {}
     for condition in study.conditions:
         if topopts := [group for group in condition.groups if group.method == "topopt"]:
-            strongest = max(topopts, key=lambda group: group.condition.sign * group.median)
+            strongest = max(topopts, key=lambda group: group.sign * group.median)
             rivals |= {group: strongest for group in condition.groups if group.is_notes}
     traces = read_traces(study, list({*rivals, *rivals.values()}))
-    return {
-        group: times_to_target(traces[group], traces[rival], rival.label, group.condition.sign)
-        for group, rival in rivals.items()
-    }
+    return {one: times_to_target(traces[one], traces[by], by.label, one.sign) for one, by in rivals.items()}

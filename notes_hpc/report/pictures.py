@@ -40,7 +40,7 @@ def gallery(study: Study) -> Iterator[CaptionedFigure]:
     """Draw the best designs at each pictured condition, each above its field where there is one."""
 
     def best_group(groups: list[SeedGroup]) -> SeedGroup:
-        return max(groups, key=lambda group: group.condition.sign * group.best["objective"])
+        return max(groups, key=lambda group: group.sign * group.best["objective"])
 
     methods = [grouped(condition.groups, lambda group: group.method).values() for condition in study.pictured]
     groups, whose = [best_group(alike) for by_method in methods for alike in by_method], "each method's"

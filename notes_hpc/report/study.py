@@ -39,42 +39,24 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-@dataclass(eq=False)
 class SeedGroup:
     """Finished runs that differ only by seed, best first."""
 
-    condition: "Condition"
-    runs: list[Attributes]
-    label: str = ""
+    def __init__(self, condition: "Condition", runs: list[Attributes]) -> None:
+        self.condition, self.runs, self.sign, self.label = condition, runs, condition.sign, ""
+        self.best: Labels = runs[0]["row"]  # the table's row for the best run
+        self.method: str = self.best["method"]
+        self.is_notes = self.method in _NOTES_METHODS
+        self.median = float(np.median(self.column("objective")))
 
     @cached_property
     def settings(self) -> Labels:
         """The settings of the search and the decoder, as they are shown."""
         return {k: v for k, v in self.runs[0]["shown"].items() if not k.startswith("problem.")}
 
-    @property
-    def best(self) -> Labels:
-        """The table's row for the best run."""
-        return dict(self.runs[0]["row"])
-
-    @property
-    def method(self) -> str:
-        """The name of the search method."""
-        return str(self.runs[0]["row"]["method"])
-
-    @property
-    def is_notes(self) -> bool:
-        """Whether the method is `notes` or `notes-plus`."""
-        return self.method in _NOTES_METHODS
-
     def column(self, name: str) -> Floats:
         """Return one column of the runs' rows, with NaN where a run lacks it."""
         return np.array([run["row"].get(name) for run in self.runs], dtype=np.float64)
-
-    @cached_property
-    def median(self) -> float:
-        """The median objective."""
-        return float(np.median(self.column("objective")))
 
 
 @dataclass(eq=False)
@@ -137,6 +119,12 @@ def groups_of(conditions: Iterable[Condition]) -> list[SeedGroup]:
     return [group for condition in conditions for group in condition.groups]
 
 
+def namings_by_method(groups: Iterable[SeedGroup]) -> dict[str, Naming]:
+    """Return, for each method, what labels the settings of its groups."""
+    methods = grouped(groups, lambda group: group.method)
+    return {method: Naming(group.settings for group in alike) for method, alike in methods.items()}
+
+
 class Study:
     """The runs of a store that have the settings `only`, sorted into conditions and groups of seeds."""
 
@@ -156,9 +144,7 @@ class Study:
         sizes = [len(alike) for alike in self.kinds.values()]
         fitting = (n for n in range(MAX_PICTURED + 1) if sum(min(n, size) for size in sizes) <= MAX_PICTURED)
         share = max(1, *fitting)
-        self.pictured = [
-            condition for alike in self.kinds.values() for condition in evenly_chosen(alike, share)
-        ]
+        self.pictured = [one for alike in self.kinds.values() for one in evenly_chosen(alike, share)]
         self._name()
 
     def _name(self) -> None:
@@ -167,12 +153,9 @@ class Study:
             for condition in conditions:
                 parts = kind if len(self.kinds) > 1 or not keys else "", describe(condition.shown, keys)
                 condition.label = ": ".join(filter(None, parts))
-        for (_, method), groups in grouped(
-            self.groups, lambda group: (group.condition.kind, group.method)
-        ).items():
-            naming = Naming(group.settings for group in groups)
-            for group in groups:
-                group.label = ", ".join(filter(None, (method, naming.label(group.settings))))
+            namings = namings_by_method(groups_of(conditions))
+            for one in groups_of(conditions):
+                one.label = f"{one.method}, {namings[one.method].label(one.settings)}".removesuffix(", ")
 
     def device(self, condition: Condition, run: Attributes) -> Problem | None:
         """Give the built-in problem of a run's device, with materials that hold at any wavelength."""

@@ -1,7 +1,6 @@
 """The report's tables, as rows of plain values."""
 
 import math
-import time
 from collections import Counter
 from typing import Any
 
@@ -11,14 +10,14 @@ from scipy import special
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.naming import Naming, describe, distinguishing_keys
 from notes_hpc.report.payback import compare_with_topopt
-from notes_hpc.report.study import SeedGroup, Study, grouped, is_number
-from notes_hpc.report.training_best import TrainingBest
-from notes_hpc.results.ledger import Usage
+from notes_hpc.report.study import SeedGroup, Study, grouped, is_number, namings_by_method
+from notes_hpc.report.training_best import TrainingBest, TrainingBests
 from notes_hpc.results.reader import RESERVED_NAMES
 
 type Row = dict[str, Any]
 
-_FAILED_RUNS_LISTED = 20
+_COSTS = ("solves", "seconds", "cpu_seconds")
+_LISTED_RUNS = 20  # for each reason of failure
 _CASE_SUFFIXES = ("_nominal", "_worst", "_converged")
 _SAME_MEASURE_SHARE = 0.01
 
@@ -72,10 +71,8 @@ def statistics(group: SeedGroup) -> Row:
     count, mean = len(objectives), float(objectives.mean())
     deviation = float(objectives.std(ddof=1)) if count > 1 else math.nan
     margin = float(special.stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
-    failed_checks = Counter(
-        name for run in group.runs for name, value in run["row"].items() if value is False
-    )
-    checks = [f"{runs} not {name}" for name, runs in failed_checks.items()]
+    unmet = Counter(name for run in group.runs for name, value in run["row"].items() if value is False)
+    checks = [f"{runs} not {name}" for name, runs in unmet.items()]
     failed_solves, solves = (int(group.column(name).sum()) for name in ("failed_solves", "solves"))
     if failed_solves:
         checks.append(f"{failed_solves:,} of {solves:,} solves failed")
@@ -90,9 +87,7 @@ def statistics(group: SeedGroup) -> Row:
         "ci95_low": mean - margin,
         "ci95_high": mean + margin,
         "worst": float(objectives[-1]),
-        "median_solves": float(np.median(group.column("solves"))),
-        "median_seconds": float(np.median(group.column("seconds"))),
-        "median_cpu_seconds": float(np.median(group.column("cpu_seconds"))),
+        **{f"median_{name}": float(np.median(group.column(name))) for name in _COSTS},
         "failed_solves_share": failed_solves / solves,
         "failed_checks": ", ".join(checks),
         "best_run": group.best["run"],
@@ -105,15 +100,13 @@ def result_rows(study: Study) -> dict[SeedGroup, Row]:
     failed = Counter(repr(run["settings"]) for run in study.runs if run["row"]["status"] == "failed")
     rows = {}
     for group in study.groups:
-        rivals, sign = group.condition.groups, group.condition.sign
+        rivals, sign = group.condition.groups, group.sign
         leads = len(rivals) > 1 and all(sign * (group.median - other.median) >= 0 for other in rivals)
         rows[group] = statistics(group) | {"failed": failed[repr(group.runs[0]["settings"])], "leads": leads}
     return rows
 
 
-def decoder_rows(
-    study: Study, models: list[StoredModel], rescored: dict[SeedGroup, TrainingBest]
-) -> dict[SeedGroup, Row]:
+def decoder_rows(study: Study, models: list[StoredModel], rescored: TrainingBests) -> dict[SeedGroup, Row]:
     """Return each NOTES group's decoder costs, best training design and payback."""
     rows: dict[SeedGroup, Row] = {}
     compared = compare_with_topopt(study)
@@ -133,22 +126,16 @@ def decoder_rows(
 
 
 def _training_best_columns(group: SeedGroup, one: TrainingBest) -> Row:
-    beating = int((group.condition.sign * (group.column("objective") - one.best) > 0).sum())
-    source = {"rescored": one.scored, "rescored_from": "true designs" if one.true_designs else "drawings"}
-    return source | (
-        {"training_best": one.best, "runs_beating_it": beating} if math.isfinite(one.best) else {}
-    )
+    row: Row = {"rescored": one.scored, "rescored_from": "true designs" if one.true_designs else "drawings"}
+    beating = int((group.sign * (group.column("objective") - one.best) > 0).sum())
+    return row | {"training_best": one.best, "runs_beating_it": beating} if math.isfinite(one.best) else row
 
 
 def shared_settings(groups: list[SeedGroup]) -> dict[str, str]:
     """Write out the settings that labels omit: the problem's under "", and each method's by name."""
     problems = [group.condition.shown for group in groups]
     same = {k: value for k, value in problems[0].items() if all(one.get(k) == value for one in problems)}
-    methods = grouped(groups, lambda group: group.method)
-    by_method = {
-        method: Naming(group.settings for group in alike).describe_usual()
-        for method, alike in methods.items()
-    }
+    by_method = {method: naming.describe_usual() for method, naming in namings_by_method(groups).items()}
     return {"": Naming([same]).describe_usual()} | by_method
 
 
@@ -156,34 +143,10 @@ def failure_rows(study: Study) -> list[Row]:
     """Return the failed runs, grouped by their reason."""
     failed = [run for run in study.runs if run["row"]["status"] == "failed"]
     keys = distinguishing_keys(list({repr(run["shown"]): run["shown"] for run in study.runs}.values()))
-    return [
-        {
-            "reason": reason,
-            "count": len(runs),
-            "runs": [
-                run["row"] | {"settings": describe(run["shown"], keys)} for run in runs[:_FAILED_RUNS_LISTED]
-            ],
-            "traceback": "".join(runs[0].get("traceback", [])),
-        }
-        for reason, runs in grouped(
-            sorted(failed, key=lambda run: run["row"]["run"]), lambda run: run["row"]["error"]
-        ).items()
-    ]
-
-
-def usage_row(usage: Usage) -> Row:
-    """Return a driver's row of the table of workers."""
-    started = time.strftime("%F %T UTC", time.gmtime(usage.started))
-    return {"started": started, "usage": usage, "core_seconds": usage.seconds * usage.workers * usage.ranks}
-
-
-def model_row(model: StoredModel) -> Row:
-    """Return a decoder's row of the table of decoders."""
-    training = model.decoder.record
-    return {
-        "model": model,
-        "designs": len(training.latents),
-        "variance": float(np.sum(training.explained_variance)),
-        "validation_mse": training.validation_mse,
-        "runs": sum(len(group.runs) for group in model.groups),
-    }
+    failed.sort(key=lambda run: run["row"]["run"])
+    rows = []
+    for reason, runs in grouped(failed, lambda run: run["row"]["error"]).items():
+        listed = [run["row"] | {"settings": describe(run["shown"], keys)} for run in runs[:_LISTED_RUNS]]
+        traceback = "".join(runs[0].get("traceback", []))
+        rows.append({"reason": reason, "count": len(runs), "runs": listed, "traceback": traceback})
+    return rows

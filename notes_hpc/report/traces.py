@@ -29,10 +29,7 @@ def read_traces(study: Study, groups: list[SeedGroup]) -> dict[SeedGroup, list[T
     Of a large group, runs are chosen evenly by rank, which keeps its quartiles.
     """
     most = max(_LEAST_HISTORIES, _MAX_HISTORIES // max(1, len(groups)))
-    return {
-        group: [_trace(study, run, group.condition.sign) for run in evenly_chosen(group.runs, most)]
-        for group in groups
-    }
+    return {one: [_trace(study, run, one.sign) for run in evenly_chosen(one.runs, most)] for one in groups}
 
 
 def _trace(study: Study, run: Attributes, sign: int) -> Trace:

@@ -80,6 +80,8 @@ class TrainingBest:
             write(self._path, json.dumps(progress).encode())
 
 
+type TrainingBests = dict[SeedGroup, TrainingBest]
+
 _on_grid: Callable[[Decoder, tuple[int, ...]], GridDecoder] = lru_cache(maxsize=2)(Decoder.on_grid)
 
 
@@ -89,9 +91,7 @@ def as_logits(designs: Singles, shape: tuple[int, ...], *, periodic: bool = Fals
     return np.asarray(special.logit(fractions.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)))
 
 
-def score_training_sets(
-    folder: Path, models: list[StoredModel], budget_seconds: float
-) -> dict[SeedGroup, TrainingBest]:
+def score_training_sets(folder: Path, models: list[StoredModel], budget_seconds: float) -> TrainingBests:
     """Score the training designs of each NOTES group whose problem can be rebuilt.
 
     Conditions take turns until `budget_seconds` of wall time is spent. Progress is kept in `folder`.
