@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from mpi4py import MPI
 
-from notes_hpc.errors import RunError
+from notes_hpc.errors import Interrupted, RunError
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.executors.base import Executor, Task, defer_to_driver, execute_packed
 from notes_hpc.user_code.packing import pack
@@ -80,9 +80,13 @@ class MpiExecutor(Executor):
         self.regroup(1)
 
     def __enter__(self) -> Self:
+        # If a node's daemon dies, Open MPI kills every rank, and may then exit with 0.
+        stop.report_status(stop.EXIT_STATUS)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not isinstance(error, Interrupted | MPI.Exception):
+            stop.report_status(None)
         if self._hung or self._flights:
             # Only an abort ends a busy rank. It waits until the driver has said all it has to.
             atexit.register(self._world.Abort, _abort_status(error))

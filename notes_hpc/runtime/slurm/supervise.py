@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from notes_hpc.errors import InputError, RunError
@@ -51,10 +52,10 @@ def supervise(command: list[str], max_stalled_requeues: int) -> int:
 
     status = int(reported or child.returncode)
     # Any other status is a stop or a kill. So is any failure after SIGTERM, whatever a launcher makes of it.
-    # A grace time begins with a SIGTERM that reaches only the job's steps, so Slurm is asked about that.
-    if not status or (
-        status in _FINAL_STATUSES and not was_terminated and (reported or not _is_preempted(job_id))
-    ):
+    is_final = not status or (status in _FINAL_STATUSES and not was_terminated)
+    # A grace time begins with a SIGTERM that reaches only the job's steps, after which Open MPI exits with 0.
+    is_doubtful = not reported and (status or int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) > 1)
+    if is_final and not (is_doubtful and _is_preempted(job_id)):
         marker.unlink(missing_ok=True)
         return status
     if _may_requeue(job_id):
@@ -102,7 +103,9 @@ def _job_fields(job_id: str) -> set[str]:
 
 
 def _is_preempted(job_id: str) -> bool:
-    return any(field.startswith("PreemptTime=") for field in _job_fields(job_id) - {"PreemptTime=None"})
+    with suppress(RunError, OSError):  # a job that has ended well must not fail for want of an answer
+        return any(field.startswith("PreemptTime=") for field in _job_fields(job_id) - {"PreemptTime=None"})
+    return False
 
 
 def _may_requeue(job_id: str) -> bool:
