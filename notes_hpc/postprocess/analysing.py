@@ -143,6 +143,8 @@ def _stored_devices(
 ) -> Iterator[_Device]:
     study = Study(store, only)
     chosen = choose_runs(study, runs)
+    if not runs:  # a store may hold other kinds of problem too
+        chosen = [pair for pair in chosen if _has_analysis(pair[0].physics)] or chosen
     for condition, run in chosen:
         run_id = run["row"]["run"]
         with within(f"run {run_id}"):
@@ -207,6 +209,10 @@ def _conditions(job: Job, made: Problem | None) -> Iterator[tuple[str, Labels, P
             )
         columns = {name: as_cell(labels.get(name)) for name in varied}
         yield f"_condition{number}" if varied else "", columns, device
+
+
+def _has_analysis(problem: Problem | None) -> bool:
+    return problem is not None and type(problem).analysis is not Problem.analysis
 
 
 def _checked(problem: Problem, design: Floats | Path) -> Analysis:

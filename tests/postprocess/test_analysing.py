@@ -10,11 +10,11 @@ import meent
 import numpy as np
 import pandas as pd
 import pytest
-from harness import cli
+from harness import ROOT, cli
 from matplotlib.figure import Figure
 from PIL import Image
 
-from notes_hpc import InputError, RunError, analyse, evaluate, export, run
+from notes_hpc import InputError, RunError, analyse, evaluate, export, open_results, run
 from notes_hpc.problems.optics.analysis.orders import OrderAnalysis
 from notes_hpc.report import devices
 from notes_hpc.report.page import write_report
@@ -200,6 +200,13 @@ def test_a_bad_sweep_is_refused_by_name(results, out, over, cause):
     with pytest.raises(InputError, match=cause):
         analyse(results.folder, over, out=out)
     assert not out.exists()
+
+
+def test_a_mixed_store_of_the_first_release_gives_its_gratings_orders():
+    folder = ROOT / "tests/results/format_1/store"
+    first = analyse(folder).query("side == 'transmitted' and order_x == 1")
+    objectives = open_results(folder).table().set_index("run")["objective"]
+    assert first["efficiency"].item() == pytest.approx(objectives[first["run"].item()])
 
 
 def test_what_is_not_a_grating_or_its_mask_is_refused(tmp_path):
