@@ -15,6 +15,9 @@ from notes_hpc.numerics import tiles
 from notes_hpc.numerics.compiling import Compiler, compiled
 
 type Matrix = NDArray[Any]
+# numba compiles a kernel again for each literal argument, so constants are passed as NumPy's scalars.
+type _Flag = bool | np.bool_
+type _Index = int | np.intp
 
 SYMMETRIC, HERMITIAN, GENERAL = range(3)  # a matrix's structure
 
@@ -47,7 +50,7 @@ def allocate(count: int, rows: int, columns: int, like: Matrix) -> Matrix:
 
 
 @leaf
-def _multiply(out: Matrix, a: Matrix, b: Matrix, upper: bool, add: bool) -> None:
+def _multiply(out: Matrix, a: Matrix, b: Matrix, upper: _Flag, add: _Flag) -> None:
     for k in range(0, len(a), _BLOCK):
         left, right = a[k : k + _BLOCK], b[k:]
         for start in range(0, out.shape[1], _BLOCK):
@@ -60,7 +63,7 @@ def _multiply(out: Matrix, a: Matrix, b: Matrix, upper: bool, add: bool) -> None
 @leaf
 def multiply(out: Matrix, a: Matrix, b: Matrix) -> None:
     """Set `out` to a.T @ b. A real `a` may multiply a complex `b`."""
-    _multiply(out, a, b, np.bool_(False), np.bool_(False))  # not literals, which would each compile
+    _multiply(out, a, b, np.bool_(False), np.bool_(False))
 
 
 @leaf
@@ -123,7 +126,7 @@ def invert(out: Matrix, x: float, a: Matrix, y: float, b: Matrix, structure: int
 
 
 @leaf
-def _multiply_row(out: Matrix, a: Matrix, a_i: int, b: Matrix, depth: int, add: bool) -> None:
+def _multiply_row(out: Matrix, a: Matrix, a_i: _Index, b: Matrix, depth: _Index, add: _Flag) -> None:
     tiles.multiply(out, 0, 0, out.shape[1], a, a_i, b, depth, add)
 
 
@@ -223,3 +226,14 @@ def unchecked_inverse(matrix: Matrix, structure: int) -> Matrix:
     copy = padded_copy(matrix, matrix)
     _invert_in_place(copy, structure)
     return copy[: len(matrix), : len(matrix)]
+
+
+@compiled
+def _padded_product(a: Matrix, b: Matrix) -> Matrix:
+    return product(a, b)
+
+
+def matrix_product(a: Matrix, b: Matrix) -> Matrix:
+    """Return a @ b as complex, for square matrices of any size and layout. Python may call this."""
+    like = np.empty(0, complex)
+    return _padded_product(padded_copy(a.T, like), padded_copy(b, like))[: len(a), : len(a)]

@@ -147,20 +147,24 @@ class Objective(NamedTuple):
                     gradient[-1] += by_thickness_nm + _through_taper(corner, pattern, vector, by_series)
         return value, gradient
 
+    def wanted(self) -> list[tuple[tuple[int, int], ...]]:
+        """Give the (side, order) pairs that are read from each corner's solve."""
+        wanted: list[dict[tuple[int, int], None]] = [{} for _ in self.corners]
+        for solve, side, order, _ in self.scoring.readings:
+            wanted[solve][side, order] = None
+        return list(map(tuple, wanted))
+
     def _respond(
         self, pattern: "Pattern", vector: Floats, *, with_gradient: bool
     ) -> list[tuple["Response", tuple["Pullback", ...]]]:
         from notes_hpc.problems.metagrating import modal
 
-        wanted: list[dict[tuple[int, int], None]] = [{} for _ in self.corners]
-        for solve, side, order, _ in self.scoring.readings:
-            wanted[solve][side, order] = None
         by_biases, solved = {}, []
-        for corner, its_orders in zip(self.corners, wanted, strict=True):
+        for corner, its_orders in zip(self.corners, self.wanted(), strict=True):
             if (biases := corner.biases) not in by_biases:
                 by_biases[biases] = corner.series(pattern, vector)
             series, pullbacks = by_biases[biases]
-            solved.append((modal.respond(corner.stack, series, tuple(its_orders), with_gradient), pullbacks))
+            solved.append((modal.respond(corner.stack, series, its_orders, with_gradient), pullbacks))
         return solved
 
     def _read(self, responses: list["Response"]) -> Complexes:

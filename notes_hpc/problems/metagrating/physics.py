@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Problem
+from notes_hpc.problems.metagrating import solve_cost
 from notes_hpc.problems.metagrating.drawing import draw_section
 from notes_hpc.problems.metagrating.geometry import first_edge, ridges_of, widths_of
-from notes_hpc.problems.metagrating.objective import Corner, Objective
+from notes_hpc.problems.metagrating.objective import Corner
 from notes_hpc.problems.metagrating.period import propagates
-from notes_hpc.problems.metagrating.resolution import check_reach, converge_orders, is_metal, most_orders
+from notes_hpc.problems.metagrating.resolution import check_reach, converge_orders, most_orders
 from notes_hpc.problems.metagrating.specification import GratingSpecification
 from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS, Converged
 from notes_hpc.problems.optics.diffraction import order_table
-from notes_hpc.problems.optics.light import REFLECTED
-from notes_hpc.problems.optics.scoring import Reading, Scoring, efficiencies
+from notes_hpc.problems.optics.scoring import efficiencies
 from notes_hpc.problems.optics.tables import Light, ThicknessNm
 
 if TYPE_CHECKING:
@@ -233,36 +233,37 @@ class GratingPhysics(GratingSpecification):
         return widths_of(ridges / self.stack.period_nm)
 
     def prepare(self) -> None:
-        kinds = {_kind_of(corner): corner for corner in self.objective.corners}
+        corners, wanted = self.objective.corners, self.objective.wanted()
+        kinds = {
+            (_kind_of(one), len(orders)): (one, orders) for one, orders in zip(corners, wanted, strict=True)
+        }
         limited = bool(self.min_ridge_nm or self.min_gap_nm)
         if (key := (self.solver, limited, *kinds)) in _PREPARED:
             return
+        from notes_hpc.problems.metagrating import modal
         from notes_hpc.problems.metagrating.patterns import of_cells
 
         design = self.project([np.arange(self.cells) < self.cells / 3])[0]
-        for corner in kinds.values():
-            small = Objective((corner.at_orders(2),), Scoring((Reading(0, REFLECTED, 0, 1.0),)))
+        for corner, its_orders in kinds.values():
+            small = corner.at_orders(2)
             if self.solver == "meent":
-                small.by_meent(ridges_of(design))
+                from notes_hpc.problems.metagrating.modal import meent_solver
+
+                meent_solver.efficiencies(small.stack, small.slices(ridges_of(design)))
             else:
-                small.with_gradient(of_cells, design)
+                series, pullbacks = small.series(of_cells, design)
+                pullbacks[0](series[0])
+                modal.prepare(corner.stack, len(series), its_orders)
         _PREPARED.add(key)
 
     def cost(self) -> Cost:
         """Forecast one corner's solve, since each counts as one."""
-
-        def slowdown(corner: Corner) -> float:
-            stack = corner.stack
-            by_material = 30 if self.solver == "meent" or is_metal(stack) else 2.5 if stack.index.imag else 1
-            by_light = 8 if stack.azimuth_deg % 180 else 2.5 if stack.incidence_deg else 1
-            return by_material * by_light * corner.taper.slices
-
-        size, corners = 2 * self.stack.orders + 1, self.objective.corners
-        mean = sum(map(slowdown, corners)) / len(corners)
-        finest = size * GROWTH ** (LEAST_TRUNCATIONS - 1) if self.orders == "auto" else size
-        return Cost(
-            seconds=mean * (3e-5 + 3e-8 * size**2 + 4e-10 * size**3), memory_bytes=int(500 * finest**2)
-        )
+        corners, by_meent = self.objective.corners, self.solver == "meent"
+        seconds = [solve_cost.seconds(one.stack, len(one.biases), by_meent=by_meent) for one in corners]
+        growth = GROWTH ** (LEAST_TRUNCATIONS - 1) if self.orders == "auto" else 1
+        finest = [one.at_orders(math.ceil(growth * one.stack.orders)) for one in corners]
+        memory_bytes = max(solve_cost.memory_bytes(one.stack, len(one.biases)) for one in finest)
+        return Cost(seconds=sum(seconds) / len(seconds), memory_bytes=memory_bytes)
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
         return self.model_copy(update={"cells": shape[0]})

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.optics.light import Polarisation as Polarisation
-from notes_hpc.problems.optics.light import incident_wavevector
+from notes_hpc.problems.optics.light import Polarisation, incident_wavevector
 from notes_hpc.problems.optics.uniform_layers import UniformLayer
 
 

@@ -112,7 +112,7 @@ def blocked_wave(side: Side, transverse_squared: Floats, polarisation: int) -> t
     far = np.array([np.zeros_like(admittance), np.ones_like(admittance)])
     wave = StandingWave(side.films[::-1], far, transverse_squared, polarisation)
     value, flux = wave.near
-    return wave, np.array([value + flux / admittance, value - flux / admittance]) / 2
+    return wave, np.array([(value + flux / admittance) / 2, (value - flux / admittance) / 2])
 
 
 def waves_outside(

@@ -147,7 +147,7 @@ def test_the_eigenmodes_gradient_through_a_thick_layer_takes_few_nodes(polarisat
     np.testing.assert_allclose(by_eigenmodes(stack, design)[1], expected, atol=1e-5 * abs(expected).max())
     basis, series = basis_of(stack), modal.cell_series(design, stack.orders)
     [(_, solution)] = general.by_eigenmodes(basis, series[None], basis.depth(stack.thickness_nm))
-    slab = solution.slices[0].slab
+    slab = solution.slice_at(0).slab
     assert 528 < len(eigenmodes._quadrature(slab.modes.q, slab.depth / 2)[0]) < 1500
 
 

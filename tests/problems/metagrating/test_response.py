@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from notes_hpc import InputError
 from notes_hpc.numerics.threads import one_blas_thread
 from notes_hpc.problems.metagrating import modal
 from notes_hpc.problems.metagrating.modal import general, meent_solver, near_field
@@ -350,3 +351,29 @@ def test_the_fields_obey_maxwells_equations_and_carry_the_efficiencies(light, po
     flow = (ex * hy.conj() - ey * hx.conj()).real / (1.45 * math.cos(math.radians(stack.incidence_deg)))
     reflected, transmitted = modal.respond(stack, series).efficiencies
     np.testing.assert_allclose(flow, [(np.arange(19) == 9) - reflected, transmitted], atol=1e-10)
+
+
+@every_light
+def test_slices_that_are_built_again_give_the_same_bits(light, monkeypatch):
+    stack, series = USUAL._replace(**light), series_of(tapered(RIDGES, 3), USUAL.orders)
+    kept = modal.respond(stack, series, with_gradient=True)
+    monkeypatch.setattr(general, "KEPT_SLICES_BYTES", 0)
+    rebuilt = modal.respond(stack, series, with_gradient=True)
+    np.testing.assert_array_equal(rebuilt.amplitudes, kept.amplitudes)
+    np.testing.assert_array_equal(rebuilt.gradient(kept.amplitudes)[0], kept.gradient(kept.amplitudes)[0])
+
+
+def test_a_solve_too_large_for_memory_is_refused():
+    with pytest.raises(InputError, match=r"orders = 300,000 in 2 slices needs about [\d,.]+ GB"):
+        modal.respond(USUAL._replace(orders=300_000), np.zeros((2, 600_001)))
+
+
+@every_light
+@either_polarisation
+@pytest.mark.parametrize(
+    "change", [{"index": 0.3 + 3j}, {"index": 1.4 + 7.6j}, {"index": 1.5, "gap_index": 0.4 + 4j}], ids=str
+)
+def test_lossy_metals_need_no_eigenmodes(light, polarisation, change, monkeypatch):
+    monkeypatch.delattr(general, "by_eigenmodes")
+    stack = USUAL._replace(polarisation=polarisation, thickness_nm=120.0, orders=24, **light, **change)
+    assert_agrees_with_meent(stack, [RIDGES])

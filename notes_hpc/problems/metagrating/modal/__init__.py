@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
-from notes_hpc.problems.metagrating.modal.response import Response, Wanted, respond
+from notes_hpc.problems.metagrating.modal.response import Response, Wanted, prepare, respond
 from notes_hpc.problems.metagrating.stack import Stack
 from notes_hpc.problems.optics.light import TRANSMITTED
 
@@ -21,6 +21,7 @@ __all__ = [
     "cell_series",
     "efficiency",
     "efficiency_and_gradient",
+    "prepare",
     "respond",
 ]
 

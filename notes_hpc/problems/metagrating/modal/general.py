@@ -1,21 +1,23 @@
 """The solve for any stack and any light, with every order: by doubling, or else by eigenmodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from notes_hpc.arrays import Complexes
-from notes_hpc.numerics.dense import GENERAL, SYMMETRIC, unchecked_inverse
+from notes_hpc.numerics.dense import GENERAL, SYMMETRIC, matrix_product, unchecked_inverse
 from notes_hpc.problems.metagrating.modal.basis import Basis
 from notes_hpc.problems.metagrating.modal.eigenmodes import ModalSlab, Modes, depths_clear_of_poles
 from notes_hpc.problems.metagrating.modal.matching import Matching, slab_parts
 from notes_hpc.problems.metagrating.modal.slabs import DoubledSlab, Slab
-from notes_hpc.problems.metagrating.modal.slices import ConicalSlab, Inverter, Pattern, Slice
+from notes_hpc.problems.metagrating.modal.slices import Algebra, ConicalSlab, Pattern, Slice
 from notes_hpc.problems.metagrating.modal.sublayers import Sublayers
+from notes_hpc.problems.metagrating.solve_cost import KEPT_SLICES_BYTES, slice_bytes
 from notes_hpc.problems.optics.light import power_adds_up
 
+_KEPT_BYTES = 30 << 20
 _MAX_INVERSE = 1e5  # of A; the conical maps lose about as many digits
 # Relative changes of the layer's permittivities, and the weights that interpolate from them to no change.
 _DETUNINGS = {-6e-5: -1 / 6, -3e-5: 2 / 3, 3e-5: 2 / 3, 6e-5: -1 / 6}
@@ -24,9 +26,9 @@ _DETUNINGS = {-6e-5: -1 / 6, -3e-5: 2 / 3, 3e-5: 2 / 3, 6e-5: -1 / 6}
 class Solution:
     """The field on the faces of the slices, and the amplitudes (side, wave). Failure raises LinAlgError."""
 
-    def __init__(self, basis: Basis, slices: Sequence[Slice], invert: Inverter) -> None:
-        self.basis, self.slices = basis, slices
-        self._matching = Matching.build(basis, [piece.slab for piece in slices], invert)
+    def __init__(self, basis: Basis, slice_at: Callable[[int], Slice], slices: int, algebra: Algebra) -> None:
+        self.basis, self.slice_at = basis, slice_at
+        self._matching = Matching.build(basis, lambda number: slice_at(number).slab, slices, algebra)
         _, source, readout, direct = basis.surroundings
         self.faces = self._matching.solve(basis.from_waves(source))
         self.outer_waves = basis.to_waves(self.faces[:, [0, -1]].T)
@@ -41,12 +43,14 @@ class Solution:
         sources = basis.from_waves(basis.surroundings.readout.conj() * by_amplitudes).conj()
         # The sum over two faces is twice that over two parts.
         adjoint = self._matching.transposed().solve(-2 * sources)
-        by_series, by_stretch = np.zeros((self.slices[-1].number + 1, len(basis.kx)), complex), 0.0
-        for piece, *parts in zip(self.slices, slab_parts(self.faces), slab_parts(adjoint), strict=True):
+        by_rows: dict[int, Complexes] = {}
+        by_stretch = 0.0
+        for number, parts in enumerate(zip(slab_parts(self.faces), slab_parts(adjoint), strict=True)):
+            piece = self.slice_at(number)
             by_own_series, by_own_stretch = piece.gradient(*parts)
-            by_series[piece.number] += by_own_series
+            by_rows[piece.row] = by_rows.get(piece.row, 0) + by_own_series
             by_stretch += by_own_stretch
-        return by_series, by_stretch
+        return np.array(list(by_rows.values())), by_stretch
 
 
 type Solutions = list[tuple[float, Solution]]  # to be summed with these weights
@@ -63,24 +67,46 @@ def gradient(solutions: Solutions, by_amplitudes: Complexes) -> tuple[Complexes,
     return np.sum([by_series for by_series, _ in terms], axis=0), sum(by_stretch for _, by_stretch in terms)
 
 
-def _slice_of(number: int, pattern: Pattern, slabs: Sequence[Slab], max_inverse: float) -> Slice:
+def _slice_of(row: int, pattern: Pattern, slabs: Sequence[Slab], max_inverse: float) -> Slice:
     if pattern.basis.is_conical:
-        return Slice(number, pattern, ConicalSlab.build(pattern, *slabs, max_inverse=max_inverse))
-    return Slice(number, pattern, slabs[0])
+        return Slice(row, pattern, ConicalSlab.build(pattern, *slabs, max_inverse=max_inverse))
+    return Slice(row, pattern, slabs[0])
+
+
+def _tile_algebra(structure: int) -> Algebra:
+    return Algebra(partial(unchecked_inverse, structure=structure), matrix_product)
 
 
 def by_doubling(basis: Basis, series: Complexes, sublayers: Sublayers, *, with_gradient: bool) -> Solutions:
     """Solve with the compiled kernels, or raise LinAlgError. `sublayers` divides one slice."""
-    structure, slices = basis.structure, []
-    for number, row in enumerate(series):
-        pattern = Pattern(basis, row, partial(unchecked_inverse, structure=structure))
+    # glibc keeps twice the largest block that it has freed, up to 32 MB. Without this one, it would hand the
+    # matrices back after each solve, and a fifth of the next would go on paging them in.
+    np.empty(_KEPT_BYTES, np.uint8)
+    structure = basis.structure
+
+    def build(number: int) -> Slice:
+        pattern = Pattern(basis, series[number], _tile_algebra(structure))
         slabs = [
             DoubledSlab.build(*equation, sublayers, structure, with_gradient=with_gradient)
             for equation in pattern.equations()
         ]
-        slices.append(_slice_of(number, pattern, slabs, _MAX_INVERSE))
-    invert = partial(unchecked_inverse, structure=SYMMETRIC if basis.is_hartley else GENERAL)
-    return [(1.0, Solution(basis, slices, invert))]
+        return _slice_of(number, pattern, slabs, _MAX_INVERSE)
+
+    is_real = basis.is_hartley and isinstance(basis.ridge, float)
+    room = 1 + int(
+        KEPT_SLICES_BYTES / slice_bytes(len(basis.kx), is_real=is_real, is_conical=basis.is_conical)
+    )
+    kept = [build(number) for number in range(min(len(series), room))]
+
+    def slice_at(number: int) -> Slice:
+        return kept[number] if number < len(kept) else build(number)
+
+    return [
+        (
+            1.0,
+            Solution(basis, slice_at, len(series), _tile_algebra(SYMMETRIC if basis.is_hartley else GENERAL)),
+        )
+    ]
 
 
 def by_eigenmodes(basis: Basis, series: Complexes, depth: float) -> Solutions:
@@ -106,10 +132,10 @@ def _detuned(basis: Basis, factor: float) -> Basis:
 
 def _by_eigenmodes(basis: Basis, series: Complexes, depth: float, max_inverse: float) -> Solution:
     is_definite, slices = isinstance(basis.ridge, float) and min(basis.ridge, basis.gap.real) > 0, []
-    for number, row in enumerate(series):
-        pattern = Pattern(basis, row, np.linalg.inv)
+    for row, own_series in enumerate(series):
+        pattern = Pattern(basis, own_series, Algebra())
         families = [Modes.build(*equation, is_definite=is_definite) for equation in pattern.equations()]
         for part in depths_clear_of_poles(np.concatenate([modes.q for modes in families]), depth):
             slabs = [ModalSlab.build(modes, part) for modes in families]
-            slices.append(_slice_of(number, pattern, slabs, max_inverse))
-    return Solution(basis, slices, np.linalg.inv)
+            slices.append(_slice_of(row, pattern, slabs, max_inverse))
+    return Solution(basis, slices.__getitem__, len(slices), Algebra())

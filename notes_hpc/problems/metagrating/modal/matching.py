@@ -1,6 +1,6 @@
 """Slabs joined face to face between their surroundings: a block tridiagonal system, solved and refined."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from notes_hpc.arrays import Complexes
 from notes_hpc.numerics.dense import Matrix
 from notes_hpc.problems.metagrating.modal.basis import Basis
 from notes_hpc.problems.metagrating.modal.slabs import Slab, on_faces, parts_of, times
-from notes_hpc.problems.metagrating.modal.slices import ConicalSlab, Inverter
+from notes_hpc.problems.metagrating.modal.slices import Algebra, ConicalSlab
 
 _MAX_REFINEMENTS = 5
 _LAST_STEP = 1e-7  # relative to the field; the error after it is of the order of its square
@@ -35,32 +35,34 @@ class Matching(NamedTuple):
     """The factored equations `outward flux + admittance u = source` of the faces, from the substrate up."""
 
     basis: Basis
-    slabs: Sequence[Slab | ConicalSlab]
+    slab_at: Callable[[int], Slab | ConicalSlab]  # may build the slab again, to save memory
     across: list[Matrix]  # each slab's flux on one face, for a field on the other
     inverses: list[Matrix]  # each face's field for a source there, were the face below held at zero
 
     @classmethod
-    def build(cls, basis: Basis, slabs: Sequence[Slab | ConicalSlab], invert: Inverter) -> Self:
+    def build(
+        cls, basis: Basis, slab_at: Callable[[int], Slab | ConicalSlab], slabs: int, algebra: Algebra
+    ) -> Self:
         """Eliminate the faces from the cover down, so that power can leave every partial stack."""
         size, across, inverses = len(basis.partner), [], []
         beyond = _add_admittance(np.zeros((size, size), complex), basis, 1)
-        for slab in reversed(slabs):
+        for slab in map(slab_at, reversed(range(slabs))):
             own = (slab.even + slab.odd) * 0.5
             beyond += own
             across.append(slab.even - own)
-            inverses.append(invert(beyond))
-            beyond = own - times(across[-1], times(across[-1].T, inverses[-1].T).T)
-        inverses.append(invert(_add_admittance(beyond, basis, 0)))
-        return cls(basis, slabs, across[::-1], inverses[::-1])
+            inverses.append(algebra.invert(beyond))
+            beyond = own - algebra.multiply(algebra.multiply(across[-1], inverses[-1]), across[-1])
+        inverses.append(algebra.invert(_add_admittance(beyond, basis, 0)))
+        return cls(basis, slab_at, across[::-1], inverses[::-1])
 
     def transposed(self) -> Self:
         """Return the adjoint equations."""
         across, inverses = ([matrix.T for matrix in matrices] for matrices in (self.across, self.inverses))
-        return type(self)(self.basis, [slab.transposed() for slab in self.slabs], across, inverses)
+        return type(self)(self.basis, lambda number: self.slab_at(number).transposed(), across, inverses)
 
     def _substituted(self, sources: Complexes) -> Complexes:
         faces = [self.inverses[-1] @ sources[:, -1:]]
-        for face in reversed(range(len(self.slabs))):
+        for face in reversed(range(len(self.across))):
             faces.insert(0, self.inverses[face] @ (sources[:, [face]] - times(self.across[face], faces[0])))
         for face, across in enumerate(self.across):
             faces[face + 1] -= self.inverses[face + 1] @ times(across, faces[face])
@@ -72,12 +74,12 @@ class Matching(NamedTuple):
         The factors may be inexact, from a pole or a small pivot. The slabs' own flux corrects the field.
         """
         basis, sources = self.basis, np.zeros((outer_sources.shape[1], len(self.inverses)), complex)
-        outer = slice(None, None, len(self.slabs))
+        outer = slice(None, None, len(self.across))
         sources[:, outer] = outer_sources.T
         faces = self._substituted(sources)
         for _ in range(_MAX_REFINEMENTS):
             fluxes = np.hstack(
-                [slab.flux(parts) for slab, parts in zip(self.slabs, slab_parts(faces), strict=True)]
+                [self.slab_at(number).flux(parts) for number, parts in enumerate(slab_parts(faces))]
             )
             residuals = sources - on_faces(fluxes[:, ::2], fluxes[:, 1::2])
             leaving = basis.surroundings.admittance * basis.to_waves(faces[:, outer].T)

@@ -11,9 +11,8 @@ import numpy as np
 from meent.on_numpy.emsolver.convolution_matrix import to_conv_mat_vector
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.metagrating.geometry import ridges_of
 from notes_hpc.problems.metagrating.stack import Stack
-from notes_hpc.problems.optics.light import TRANSMITTED, power_adds_up
+from notes_hpc.problems.optics.light import power_adds_up
 from notes_hpc.problems.optics.uniform_layers import UniformLayer
 
 _TRACE_OF_ABSORPTION = 1e-13j
@@ -84,18 +83,3 @@ def _matrices(stack: Stack, layers: Sequence[tuple[Any, Floats]]) -> Any:
     """meent absorbs by n - ik."""
     shapes = [(indices.conj()[None] + 0j, ends[:, None], np.ones((1, 1))) for indices, ends in layers]
     return to_conv_mat_vector(shapes, stack.orders, 0)
-
-
-def solve(stack: Stack, design: Floats) -> tuple[float, float]:
-    """Return the target order's efficiency of a binary design, and the power in all orders."""
-    return _in_target(stack, ridges_of(design))
-
-
-def solve_widths(stack: Stack, widths: Floats) -> tuple[float, float]:
-    """Return the same for edges that lie anywhere."""
-    return _in_target(stack, np.append(0, widths.cumsum())[:-1].reshape(-1, 2))
-
-
-def _in_target(stack: Stack, ridges: Floats) -> tuple[float, float]:
-    powers = efficiencies(stack, [ridges])[0]
-    return float(powers[TRANSMITTED, stack.orders + stack.target_order]), float(powers.sum())

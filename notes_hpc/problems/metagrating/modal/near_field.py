@@ -7,8 +7,7 @@ import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.numerics.threads import one_blas_thread
-from notes_hpc.problems.metagrating.geometry import ridges_of
-from notes_hpc.problems.metagrating.modal import cell_series, general
+from notes_hpc.problems.metagrating.modal import general
 from notes_hpc.problems.metagrating.modal.basis import basis_of
 from notes_hpc.problems.metagrating.modal.eigenmodes import ModalSlab
 from notes_hpc.problems.metagrating.modal.matching import slab_parts
@@ -54,7 +53,8 @@ def _orders(solution: general.Solution, z: Floats) -> Complexes:
     """Return the Fourier orders of the components as (6, z, order), in the solver's units."""
     orders, bottom = np.zeros((6, len(z), len(solution.basis.kx)), complex), 0.0
     orders[:, z < 0] = _outside(solution, 0, -z[z < 0])
-    for piece, parts in zip(solution.slices, slab_parts(solution.faces), strict=True):
+    for number, parts in enumerate(slab_parts(solution.faces)):
+        piece = solution.slice_at(number)
         depth = _modal(piece.slab.tm if isinstance(piece.slab, ConicalSlab) else piece.slab).depth
         within = (bottom <= z) & (z < bottom + depth)
         orders[:, within] = _inside(piece, parts, z[within] - bottom - depth / 2)
@@ -121,13 +121,11 @@ def _outside(solution: general.Solution, side: int, distances: Floats) -> Comple
     )
 
 
-def draw(axes: "Axes", stack: Stack, series: Complexes, ridges: Sequence[Floats] | None = None) -> bool:
+def draw(axes: "Axes", stack: Stack, series: Complexes, ridges: Sequence[Floats]) -> bool:
     """Draw a snapshot of the wave, which arrives from below, and return whether the solve succeeded.
 
     `ridges` are outlined. It holds rows of [start, end] in periods for each slice, from the substrate up.
     """
-    if ridges is None:
-        series, ridges = cell_series(series.real, stack.orders), [ridges_of(series.real)]
     wavelength_nm, periods = stack.wavelength_nm, 2 if stack.period_nm < 4 * stack.wavelength_nm else 1
     below_nm, above_nm = (
         np.cumsum([0.0, *(layer.thickness_nm for layer in layers)])

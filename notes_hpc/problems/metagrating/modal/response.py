@@ -9,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats, Integers
+from notes_hpc.numerics.memory import require_memory
 from notes_hpc.numerics.threads import one_blas_thread
 from notes_hpc.problems.metagrating.modal import general, planar
 from notes_hpc.problems.metagrating.modal.basis import Basis, basis_of
+from notes_hpc.problems.metagrating.modal.planar_fields import Setup
 from notes_hpc.problems.metagrating.modal.sublayers import sublayers_of
+from notes_hpc.problems.metagrating.solve_cost import memory_bytes
 from notes_hpc.problems.metagrating.stack import Stack
 from notes_hpc.problems.optics.light import REFLECTED, TRANSMITTED
 
@@ -20,15 +23,25 @@ type Wanted = tuple[tuple[int, int], ...]  # pairs of a side and an order
 # From a gradient by the waves that were solved for, to those by the series and by the depth's logarithm.
 type _Adjoint = Callable[[Complexes], tuple[Complexes, float]]
 
+_SMALL_SOLVE = 400  # orders times slices, up to which asking for the memory limit would take too long
+
 
 def as_slices(stack: Stack, series: Complexes) -> Complexes:
-    """Return a copy of the series as (slice, term), in the one layout that the kernels are compiled for."""
+    """Return a copy of the series as (slice, term), in the one layout that the kernels are compiled for.
+
+    A solve that cannot fit in memory is refused.
+    """
     slices = np.array(series, dtype=complex, ndmin=2, order="C")
     if slices.shape[1:] != (2 * stack.orders + 1,) or not len(slices):
         raise ValueError(
             f"orders = {stack.orders} needs a series of shape ({2 * stack.orders + 1},), "
             f"not {np.shape(series)}, or a row of that shape for each slice"
         )
+    if stack.orders * len(slices) > _SMALL_SOLVE:
+        subject = f"a grating solve with orders = {stack.orders:,}" + (
+            f" in {len(slices)} slices" if len(slices) > 1 else ""
+        )
+        require_memory(memory_bytes(stack, len(slices)), subject, "use fewer orders")
     return slices
 
 
@@ -38,7 +51,7 @@ class _Selection(NamedTuple):
     waves: Integers  # where they lie in the basis's flattened (side, wave)
     places: Integers  # where they lie in the flattened amplitudes
     direct: Complexes
-    setup: planar.Setup | None
+    setup: Setup | None
 
 
 @lru_cache(maxsize=256)
@@ -118,11 +131,27 @@ def respond(
     return Response(amplitudes, gradient if with_gradient else None)
 
 
+def prepare(stack: Stack, slices: int, wanted: Wanted | None = None) -> None:
+    """Load or compile the kernels that `respond` and its gradient will need for such a solve."""
+    is_planar = _is_planar(_selection(basis_of(stack), wanted), slices)
+    series = np.tile([0.5, 0.2, 0], (1 if is_planar else 2, 1))
+    stack = stack._replace(orders=1, thickness_nm=stack.wavelength_nm / 1000)  # thin enough to double
+    respond(stack, series, ((REFLECTED, 0),), with_gradient=True).gradient(np.ones((2, 2, 3), complex))
+
+
+def _is_planar(selection: _Selection, slices: int) -> bool:
+    return slices == 1 and selection.setup is not None
+
+
 def _solve_planar(
     basis: Basis, series: Complexes, depth: float, selection: _Selection, with_gradient: bool
 ) -> tuple[Complexes, _Adjoint] | None:
     setup = selection.setup
-    if setup is None or len(series) > 1 or (sublayers := sublayers_of(basis, depth, 1)) is None:
+    if (
+        setup is None
+        or not _is_planar(selection, len(series))
+        or (sublayers := sublayers_of(basis, depth, 1)) is None
+    ):
         return None
     values, work, fields = planar.solve(setup, sublayers, series[0], bool(with_gradient))
     if not len(values):
@@ -133,7 +162,8 @@ def _solve_planar(
 def _solve_general(
     basis: Basis, series: Complexes, depth: float, selection: _Selection, with_gradient: bool
 ) -> tuple[Complexes, _Adjoint]:
-    solutions, sublayers = [], sublayers_of(basis, depth, 0)
+    # Doubling again would meet the pole that stopped the compiled solve.
+    solutions, sublayers = [], None if _is_planar(selection, len(series)) else sublayers_of(basis, depth, 0)
     with one_blas_thread(), np.errstate(all="ignore"):
         if sublayers is not None:
             with suppress(np.linalg.LinAlgError):

@@ -154,13 +154,12 @@ class DoubledSlab(NamedTuple):
     def gradients(self, parts: Complexes, adjoint: Complexes) -> tuple[Complexes, Complexes]:
         """Return the derivatives by the mass and the stiffness, from one sublayer's partial fractions."""
         forward, backward = self._sources(parts), self.transposed()._sources(adjoint)
-        count, (_, weights, shifts) = forward.shape[1] // 3, self.sublayers
-        right = np.stack([times(resolvent, forward) for resolvent in self.resolvents], axis=1)
-        left = np.stack([times(resolvent.T, backward) for resolvent in self.resolvents], axis=1)
-        factors = np.repeat(np.column_stack([weights, weights * shifts]), count, axis=1)
-        by_mass, by_stiffness = (
-            (left[..., columns] * factors).reshape(len(left), -1)
-            @ right[..., columns].reshape(len(left), -1).T
-            for columns in (slice(count, None), slice(2 * count))
-        )
+        count = forward.shape[1] // 3
+        by_mass, by_stiffness = np.zeros((2, len(forward), len(forward)), complex)
+        for resolvent, weight, shift in zip(self.resolvents, *self.sublayers[1:], strict=True):
+            left, right = weight * times(resolvent.T, backward), times(resolvent, forward)
+            left[:, 2 * count :] *= shift
+            by_mass += left[:, count:] @ right[:, count:].T
+            left[:, count : 2 * count] *= shift
+            by_stiffness += left[:, : 2 * count] @ right[:, : 2 * count].T
         return by_mass, by_stiffness

@@ -22,9 +22,14 @@ from notes_hpc.problems.metagrating.modal.basis import Basis
 from notes_hpc.problems.metagrating.modal.slabs import Slab
 from notes_hpc.problems.optics.light import P, S
 
-type Inverter = Callable[[Matrix], Matrix]
-
 _MAX_CORRECTION = 1e-6  # relative, of a solution by an unchecked inverse
+
+
+class Algebra(NamedTuple):
+    """The routines for square matrices: the tile kernels, or LAPACK's, which pivot and need no compiling."""
+
+    invert: Callable[[Matrix], Matrix] = np.linalg.inv
+    multiply: Callable[[Matrix, Matrix], Matrix] = np.matmul
 
 
 def _fill_matrix(series: Complexes, *, is_hartley: bool) -> Matrix:
@@ -60,15 +65,15 @@ def _plus_diagonal(matrix: Matrix, diagonal: complex | Floats) -> Matrix:
 class Pattern:
     """The matrices of one slice's fill, for the families that the light excites."""
 
-    def __init__(self, basis: Basis, series: Complexes, invert: Inverter) -> None:
-        self.basis, self.invert = basis, invert
+    def __init__(self, basis: Basis, series: Complexes, algebra: Algebra) -> None:
+        self.basis, self.algebra = basis, algebra
         kx, ridge, gap = basis.kx, basis.ridge, basis.gap
         fill = _fill_matrix(series, is_hartley=basis.is_hartley)
         self.permittivity = _plus_diagonal((ridge - gap) * fill, gap)
         # For each family: its mass, and its stiffness for ky = 0.
         self.operators: dict[int, tuple[Matrix, Matrix]] = {}
         if basis.is_conical or basis.polarisation == P:
-            self.inverse_permittivity = invert(self.permittivity)
+            self.inverse_permittivity = algebra.invert(self.permittivity)
             self.operators[P] = (
                 _plus_diagonal((1 / ridge - 1 / gap) * fill, 1 / gap),
                 _plus_diagonal(self._between_derivatives(self.inverse_permittivity), -1),
@@ -90,15 +95,15 @@ class Pattern:
 
     def series_gradient(self, by_operators: Sequence[tuple[Matrix, Matrix]]) -> Complexes:
         """Return `by_series`, given the complex derivatives by each entry of each of the `operators`."""
-        basis, by_fill = self.basis, np.zeros(1)
+        basis, by_fill = self.basis, np.zeros_like(self.permittivity)
         for family, (by_mass, by_planar) in zip(self.operators, by_operators, strict=True):
             if self.permittivity.dtype == float:
                 by_mass, by_planar = by_mass.real, by_planar.real
             if family == P:
                 inverse = self.inverse_permittivity.T
                 by_planar = inverse @ self._between_derivatives(by_planar) @ inverse
-                by_fill = by_fill + (1 / basis.ridge - 1 / basis.gap) * by_mass
-            by_fill = by_fill + (basis.gap - basis.ridge) * by_planar
+                by_fill += (1 / basis.ridge - 1 / basis.gap) * by_mass
+            by_fill += (basis.gap - basis.ridge) * by_planar
         return _series_gradient(by_fill, is_hartley=basis.is_hartley)
 
 
@@ -127,26 +132,28 @@ class ConicalSlab(NamedTuple):
         Where A is singular, a mode of each family is the same mode, and their large terms cancel.
         """
         kx, kx_ky, a = pattern.basis.kx, pattern.basis.kx[:, None] * pattern.basis.ky, pattern.operators[S][1]
-        inverse_a, inverse_mass = np.linalg.inv(a), pattern.invert(pattern.operators[P][0])
+        invert, multiply = pattern.algebra
+        inverse_a, inverse_mass = np.linalg.inv(a), invert(pattern.operators[P][0])
         if not np.linalg.norm(inverse_a) <= max_inverse:
             raise np.linalg.LinAlgError("the two families share a mode")
         inverse_b = _plus_diagonal(np.outer(kx, kx) * inverse_a, -1)
         te_inverses, coupling = (
-            np.array([pattern.invert(te.odd), pattern.invert(te.even)]),
+            np.array([invert(te.odd), invert(te.even)]),
             inverse_a * kx_ky.T,
         )
         size = len(kx)
         maps = np.empty((2, 2 * size, 2 * size), complex)
         for both, tm_map, te_inverse in zip(maps, (tm.even, tm.odd), te_inverses, strict=True):
-            both[:size, :size] = kx_ky * (te_inverse @ coupling) - inverse_mass @ tm_map @ inverse_b
+            both[:size, :size] = kx_ky * multiply(te_inverse, coupling)
+            both[:size, :size] -= multiply(multiply(inverse_mass, tm_map), inverse_b)
             both[:size, size:], both[size:, :size] = -kx_ky * te_inverse, te_inverse * -kx_ky.T
-            both[size:, size:] = a @ te_inverse
+            both[size:, size:] = multiply(a, te_inverse)
         return cls(tm, te, maps[0], maps[1], kx_ky, a, inverse_a, inverse_b, inverse_mass, te_inverses)
 
     def transposed(self) -> Self:
         """Return the slab whose matrices are the transposes of these."""
         tm, te, even, odd, kx_ky, *matrices = self
-        return type(self)(tm.transposed(), te.transposed(), even.T, odd.T, kx_ky, *(m.mT for m in matrices))  # type: ignore[attr-defined]
+        return type(self)(tm.transposed(), te.transposed(), even.T, odd.T, kx_ky, *(m.mT for m in matrices))
 
     def _te_parts(self, slopes: Complexes) -> Complexes:
         """Return the parts of e, given those of e' in the order of E's parts."""
@@ -193,7 +200,7 @@ class ConicalSlab(NamedTuple):
 class Slice(NamedTuple):
     """A slice, or one of two parts of it, with the slab that solves it."""
 
-    number: int  # its row of the series
+    row: int  # of the series
     pattern: Pattern
     slab: Slab | ConicalSlab
 
