@@ -3,6 +3,7 @@
 speedup   two workers against one, on a sweep of gratings and on single beam runs
 busy      how busy 32 workers are when each solve sleeps 50 ms
 driver    the driver's own CPU time for each task, and what follows for many workers
+files     the files that an array task of gratings creates, and what follows for 10,000 cores
 """
 
 import argparse
@@ -12,8 +13,9 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +23,10 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 
+from notes_hpc.errors import Interrupted
+from notes_hpc.results.store import Store
+from notes_hpc.runtime import stop
+from notes_hpc.runtime.api import carry_out
 from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.progress import showing
@@ -148,8 +154,43 @@ def driver(executor: str, workers: int = 256) -> None:
         )
 
 
+def files(seconds: float = 250, cores: int = 10_000, task_seconds: float = 3600) -> None:
+    """Count every file and folder that one share of a sweep creates in a store which others have begun."""
+    created: list[tuple[float, Path]] = []
+
+    def count(event: str, arguments: tuple) -> None:
+        if event == "os.mkdir" or (event == "open" and arguments[2] & os.O_CREAT):
+            path = Path(str(arguments[0]))
+            if path.is_relative_to(folder) and not path.exists():
+                created.append((time.monotonic(), path))
+
+    def run_share(index: int, solves: int, runs: int) -> Work:
+        job = {"problem": GRATING, "search": {"solves": solves}, "sweep": {"seed": {"count": 2 * runs}}}
+        work = Work(job, folder, None)
+        work.take_share(index, 2)
+        with suppress(Interrupted):
+            carry_out(lambda: work, Launch(executor="serial"), "runs")
+        return work
+
+    with tempfile.TemporaryDirectory() as folder:
+        run_share(0, 20, 200)
+        before = len(Store(Path(folder)).keys("runs"))
+        sys.addaudithook(count)
+        threading.Timer(seconds, stop.request).start()
+        end = time.monotonic() + seconds
+        runs = len(run_share(1, 2000, 5000).store.keys("runs")) - before
+    start = next(moment for moment, path in created if path.name.startswith("attempts-"))
+    steady = sum(start < moment < end for moment, _ in created)
+    once = len(created) - steady
+    rate = cores * (steady / (end - start) + once / task_seconds)
+    print(
+        f"{runs} runs in {end - start:.0f} s created {steady} files, and starting and stopping {once} more;"
+        f" projected, {cores:,} such tasks of an hour create {rate:.0f} a second"
+    )
+
+
 if __name__ == "__main__":
-    parts = {"speedup": speedup, "busy": busy, "driver": driver}
+    parts = {"speedup": speedup, "busy": busy, "driver": driver, "files": files}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", choices=list(parts))
     parser.add_argument("--executor", nargs="+", choices=["ray", "mpi"], default=["ray", "mpi"])
@@ -160,5 +201,8 @@ if __name__ == "__main__":
         drive(name, count, [Load(*values) for values in fields])
     else:
         for part in options.parts or parts:
-            for name in options.executor:
-                parts[part](name)
+            if part == "files":
+                files()
+            else:
+                for name in options.executor:
+                    parts[part](name)
