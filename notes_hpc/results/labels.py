@@ -45,6 +45,8 @@ def split_nested(tables: Sequence[Labels]) -> list[dict[str, Any]]:
         found = list(_parts([table[key] for table in tables if key in table]))
         if sum(differs for _, differs in found) <= _MAX_DIFFERING_PARTS:
             parts[key] = [steps for steps, _ in found]
+    if not parts:
+        return list(map(dict, tables))
     return [
         {
             ".".join(map(str, (key, *steps))): _part(value, steps)

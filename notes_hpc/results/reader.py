@@ -1,7 +1,9 @@
 """Reading a store from Python, live or finished."""
 
+import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,19 @@ _LAST_COLUMNS = ["stop_reason", "error"]
 RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives", "best_so_far"}
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large store's records are millions of objects without cycles, which it would walk again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_runs(
     store: Store,
     only: Collection[str] | None = None,
@@ -72,22 +87,41 @@ def _read_files(
             on_damage(error)
 
 
+@_collector_paused()
 def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     """Build a table with a row for each run, and a column for each setting that differs between them."""
     import pandas as pd
 
-    runs = sorted(runs, key=lambda run: run["row"]["run"])  # fixes the order of the columns
-    rows = pd.DataFrame([run["row"] for run in runs])
+    runs = list(runs)
+    run_ids, tables = [run["row"]["run"] for run in runs], _by_identity(runs)
+    rows = _frame([run["row"] for run in runs], run_ids)
     metrics = [name for name in rows if name not in _COLUMNS + _LAST_COLUMNS]
     rows = rows.reindex(columns=_COLUMNS + metrics + _LAST_COLUMNS)
     rows = rows.astype({"objective": float, "cpu_seconds": float})
-    tables = _by_identity(runs)
-    differing = split_nested(_without_constants(list(tables.values())))
-    labels = [{key: as_cell(value) for key, value in table.items()} for table in differing]
-    places = {identity: place for place, identity in enumerate(tables)}
-    settings = pd.DataFrame(labels).iloc[[places[id(run["settings"])] for run in runs]].set_axis(rows.index)
+    labels = dict(zip(tables, split_nested(_without_constants(list(tables.values()))), strict=True))
+    settings = _frame([labels[id(run["settings"])] for run in runs], run_ids)
+    settings = settings.assign(
+        **{name: _cells(settings[name]) for name in settings if settings[name].dtype == object}
+    )
     varied = [name for name in settings if _varies(settings[name], rows["method"])]
     return pd.concat([rows, settings[varied]], axis=1).sort_values([*varied, "seed", "run"], key=_sortable)
+
+
+def _frame(rows: list[dict[str, Any]], run_ids: list[str]) -> "pd.DataFrame":
+    """Order the columns by the first id that has each, and so not by the order in which files were read."""
+    import pandas as pd
+
+    first_ids: dict[tuple[str, ...], str] = {}
+    for names, run_id in zip(map(tuple, rows), run_ids, strict=True):
+        first_ids[names] = min(run_id, first_ids.get(names, run_id))
+    columns = dict.fromkeys(name for names in sorted(first_ids, key=first_ids.__getitem__) for name in names)
+    return pd.DataFrame(rows, columns=list(columns), index=range(len(rows)))
+
+
+def _cells(values: "pd.Series") -> "pd.Series":
+    """Write lists and tables as TOML, which is slow, so each distinct one only once."""
+    cells = {text: as_cell(value) for text, value in {repr(value): value for value in values}.items()}
+    return values.map(lambda value: cells[repr(value)])
 
 
 def _by_identity(runs: Iterable[Attributes]) -> dict[int, dict[str, Any]]:
@@ -97,8 +131,10 @@ def _by_identity(runs: Iterable[Attributes]) -> dict[int, dict[str, Any]]:
 
 def _without_constants(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Leave out the settings that all the tables have alike, which are most of them."""
-    first = tables[0] if tables else {}
-    constant = {key for key, value in first.items() if all(table.get(key, ...) == value for table in tables)}
+    constant = tables[0] if tables else {}
+    for table in tables:
+        if not constant.items() <= table.items():
+            constant = {key: value for key, value in constant.items() if (key, value) in table.items()}
     return [{key: table[key] for key in table if key not in constant} for table in tables]
 
 

@@ -29,22 +29,32 @@ def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
     checks = [
         name for name in table if "." not in name and pd.api.types.infer_dtype(table[name]) == "boolean"
     ]
-    cases = [runs[run_id]["case"] for run_id in table["run"]]
-    rows = []
-    for _, group in table.assign(_case=cases).groupby(["_case", *varied], dropna=False, sort=False):
-        objectives = group["objective"]
-        maximise = runs[group["run"].iloc[0]]["maximise"]
-        best = group.loc[objectives.idxmax() if maximise else objectives.idxmin()]
-        statistics = {"runs": len(group), "best": best["objective"]}
-        statistics |= objectives.agg(["median", "mean", "std"]).to_dict()
-        doubts: dict[str, object] = {f"not {name}": int(group[name].eq(False).sum()) for name in checks}
-        if failed := group["failed_solves"].sum():
-            doubts["failed solves"] = f"{failed:,} of {group['solves'].sum():,}"
-        beside = {f"best's {name}": value for name, value in qualifiers(runs[best["run"]]["row"]).items()}
-        rows.append(best[varied].to_dict() | statistics | beside | doubts | {"best run": best["run"]})
-    summary = pd.DataFrame(rows)
-    summary["best run"] = summary.pop("best run")  # last, even if the first case had no failed solves
-    return summary.drop(columns=[f"not {name}" for name in checks if not summary[f"not {name}"].any()])
+    listed = [runs[run_id] for run_id in table["run"]]
+    cases = (
+        table.assign(_case=[run["case"] for run in listed])
+        .groupby(["_case", *varied], dropna=False, sort=False)
+        .ngroup()
+    )
+    merits = table["objective"] * [1 if run["maximise"] else -1 for run in listed]
+    best = table.loc[merits.groupby(cases).idxmax()].reset_index(drop=True)
+    statistics = table["objective"].groupby(cases).agg(["size", "median", "mean", "std"])
+    statistics.insert(1, "best", best["objective"])
+    beside = pd.DataFrame([qualifiers(runs[run_id]["row"]) for run_id in best["run"]]).add_prefix("best's ")
+    doubts = table[checks].eq(False).groupby(cases).sum().add_prefix("not ")
+    doubts = doubts.loc[:, doubts.any()]
+    counts = table[["failed_solves", "solves"]].groupby(cases).sum()
+    if counts["failed_solves"].any():
+        doubts["failed solves"] = [
+            f"{failed:,} of {made:,}" if failed else "" for failed, made in counts.to_numpy()
+        ]
+    parts = [
+        best[varied],
+        statistics.rename(columns={"size": "runs"}),
+        beside,
+        doubts,
+        best["run"].rename("best run"),
+    ]
+    return pd.concat(parts, axis=1)
 
 
 def warn_of_failed_solves(runs: Mapping[str, Attributes]) -> None:

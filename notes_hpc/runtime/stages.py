@@ -94,7 +94,11 @@ def _make_dataset(work: Work, dataset: Dataset, executor: Executor) -> None:
 
 def _read(store: Store, key: str) -> tuple[Samples, dict[str, Any]]:
     path = store.path("datasets", key)
-    return Samples.from_arrays(record.read_arrays(path)), record.read_attributes(path)
+    try:
+        return Samples.from_arrays(record.read_arrays(path)), record.read_attributes(path)
+    except record.DamagedFile as error:  # planning sees only whether a file is cut short
+        store.set_aside(error)
+        raise
 
 
 def _of_series(store: Store, dataset: Dataset) -> tuple[list[Samples], dict[str, Any]]:
