@@ -297,7 +297,7 @@ class GratingSpecification(OpticalProblem):
 
     @property
     def default_solves(self) -> int:
-        """Several targets or a designed thickness make far more local optima, and each light takes a solve."""
+        """Several targets or a designed thickness make far more local optima, and each light is a solve."""
         if not (self.scalars or len(self.targets or ()) > 1):
             return USUAL_SOLVES
         return _SOLVES_PER_LIGHT * len(self._resolved.nominal.corners)
