@@ -46,6 +46,7 @@ def merge(
 
 
 def print_table(rows: "pd.DataFrame", *, csv: bool) -> None:
+    """Print a table as aligned text, or as CSV."""
     from notes_hpc.results.text import as_columns, as_csv
 
     print(as_csv(rows).removesuffix("\n") if csv else as_columns(rows))

@@ -13,8 +13,8 @@ from notes_hpc.report.drawing import WIDTH_INCHES, CaptionedFigure, Palette, log
 from notes_hpc.report.naming import VERSIONS, distinguishing_keys
 from notes_hpc.report.study import Condition, SeedGroup, Study, grouped, groups_of, is_number
 from notes_hpc.report.tables import metric_names, other_measures
-from notes_hpc.results.ledger import Usage
 from notes_hpc.results.summary import short_name
+from notes_hpc.results.timings import Usage
 
 _MAX_PANELS = 9
 _GRADIENT = "latent_gradient_norm"

@@ -12,7 +12,7 @@ from notes_hpc.decoders.deeponet import Decoder, TrainingRecord
 from notes_hpc.errors import InputError
 from notes_hpc.report.naming import Labels, Naming
 from notes_hpc.report.study import SeedGroup, Study, grouped
-from notes_hpc.results import ledger, record
+from notes_hpc.results import record, timings
 from notes_hpc.results.store import Store
 from notes_hpc.settings import digest
 
@@ -72,7 +72,7 @@ def read_models(study: Study) -> tuple[list[StoredModel], list[str]]:
         content = files[key].read_bytes()
         costs = {
             "data_seconds": record.read_attributes(dataset).get("seconds") if dataset else None,
-            "training_seconds": ledger.read_training_seconds(store, content),
+            "training_seconds": timings.read_training_seconds(store, content),
         }
         if None in costs.values():
             costs = shipped_costs.get(digest(content), costs)

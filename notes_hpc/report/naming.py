@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from notes_hpc.results.labels import as_toml, split_nested
+from notes_hpc.results.labels import as_toml, footnotes, split_nested
 from notes_hpc.results.summary import short_name
 
 type Labels = dict[str, Any]
@@ -14,7 +14,6 @@ _DERIVED = ("_resolved", "digest", "revision")
 _ALWAYS_NAMED = "decoder.model"  # a named decoder is never the unspoken one beside those trained here
 VERSIONS = ("problem.source_digest", "problem.revision")  # runs of other code never pass for one sweep
 _MAX_KEYS_SPELT_OUT = 2
-_MAX_LABEL_VALUE_CHARACTERS = 40
 _MAX_VALUE_CHARACTERS = 300
 
 
@@ -26,10 +25,9 @@ def readable(tables: Sequence[Labels]) -> tuple[list[Labels], list[str]]:
     split, lines = split_nested(tables), []
     for key in dict.fromkeys(key for table in split for key in table):
         nested = [table for table in split if isinstance(table.get(key), list | dict)]
-        texts = list(dict.fromkeys(as_toml(table[key]) for table in nested))
-        if len(texts) > 1 and max(map(len, texts)) > _MAX_LABEL_VALUE_CHARACTERS:
-            marks = {text: f"#{number}" for number, text in enumerate(sorted(texts), start=1)}
-            lines += [f"{short_name(key)} {mark} = {text}" for text, mark in marks.items()]
+        marks, explanations = footnotes(short_name(key), sorted({as_toml(table[key]) for table in nested}))
+        if len(marks) > 1:
+            lines += explanations
             for table in nested:
                 table[key] = marks[as_toml(table[key])]
     return split, lines

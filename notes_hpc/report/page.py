@@ -19,10 +19,10 @@ from notes_hpc.report.models import StoredModel, read_models
 from notes_hpc.report.naming import describe
 from notes_hpc.report.study import SeedGroup, Study, groups_of
 from notes_hpc.report.training_best import TrainingBests, score_training_sets
-from notes_hpc.results.ledger import Usage, read_usage
 from notes_hpc.results.status import read_status
 from notes_hpc.results.store import Store
 from notes_hpc.results.text import as_csv
+from notes_hpc.results.timings import Usage, read_usage
 
 type Sections = dict[str, Iterable[drawing.CaptionedFigure]]
 

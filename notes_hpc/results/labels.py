@@ -10,6 +10,7 @@ from tomlkit.items import Item
 type Labels = Mapping[str, Any]
 type _Steps = tuple[str | int, ...]
 
+_MAX_VALUE_CHARACTERS = 40
 _MAX_DIFFERING_PARTS = 4  # beyond these, two values are other things rather than variations of one
 
 
@@ -38,8 +39,15 @@ def _as_item(value: Any) -> Item:
     return item
 
 
+def footnotes(name: str, texts: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """If any of a setting's values is long, give each a mark such as `#1`, and a line that explains it."""
+    is_long = max(map(len, texts), default=0) > _MAX_VALUE_CHARACTERS
+    marks = {text: f"#{number}" for number, text in enumerate(texts, start=1) if is_long}
+    return marks, [f"{name} {mark} = {text}" for text, mark in marks.items()]
+
+
 def split_nested(tables: Sequence[Labels]) -> list[dict[str, Any]]:
-    """A nested setting that differs in only a few parts gives way to them, as `problem.loads.0.force`."""
+    """Replace a nested setting that differs in only a few parts by those, as `problem.loads.0.force`."""
     parts: dict[str, list[_Steps]] = {}
     for key in {key for table in tables for key, value in table.items() if _holds_tables(value)}:
         found = list(_parts([table[key] for table in tables if key in table]))
@@ -62,7 +70,7 @@ def _holds_tables(value: object) -> bool:
 
 
 def _parts(values: list[Any], steps: _Steps = ()) -> Iterator[tuple[_Steps, bool]]:
-    """The way to each part, and whether it differs. What is the same in all of them stays whole."""
+    """Give the steps to each part, and whether it differs. What all the values have alike stays whole."""
     differs = any(value != values[0] for value in values)
     names = _names(values[0])
     if differs and _holds_tables(values[0]) and all(_names(value) == names for value in values):

@@ -13,7 +13,7 @@ DRIVER_PREFIX = "driver-"  # of a live driver's announcement, which goes on with
 
 
 class SolveCosts:
-    """Core-seconds per solve of each cost class, as measured so far."""
+    """The wall seconds that a solve of each cost class has taken so far, summed over its cores."""
 
     def __init__(self, runs: Iterable[Attributes] = ()) -> None:
         self._totals: dict[str, tuple[float, int]] = {}
@@ -21,16 +21,20 @@ class SolveCosts:
             self.observe(run["cost_class"], run["row"]["seconds"], run["row"]["solves"])
 
     def observe(self, cost_class: str, seconds: float, solves: int) -> None:
+        """Add a run's time and its number of solves."""
         total_seconds, total_solves = self._totals.get(cost_class, (0.0, 0))
         self._totals[cost_class] = total_seconds + seconds, total_solves + solves
 
     def seconds(self, cost_class: str, forecast_seconds: float) -> float:
+        """Return the mean core-seconds of a solve, or the forecast if none has been measured."""
         total_seconds, solves = self._totals.get(cost_class, (0.0, 0))
         return total_seconds / solves if solves else forecast_seconds
 
 
 @dataclass
 class JobStatus:
+    """How far one job has got."""
+
     name: str
     counts: Counter[str]  # runs that are done, running, stopped, pending or failed
     core_seconds_left: float
@@ -39,6 +43,8 @@ class JobStatus:
 
 @dataclass
 class Status:
+    """The progress of a store's jobs, and what has gone wrong in it."""
+
     jobs: list[JobStatus]
     failures: dict[str, list[str]]  # run ids by reason
     damaged: list[InputError]  # one for each file that was left out

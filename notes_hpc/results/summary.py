@@ -21,7 +21,7 @@ _NOTABLE_SHARE_OF_FAILED_SOLVES = 0.1
 
 
 def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
-    """A row for each combination of settings that has a finished run."""
+    """Build a table with a row of statistics for each combination of settings that has a finished run."""
     import pandas as pd
 
     table = tabulate(run for run in runs.values() if run["row"]["status"] == "done")
@@ -69,13 +69,14 @@ def warn_of_failed_solves(runs: Mapping[str, Attributes]) -> None:
 
 
 def short_name(column: str) -> str:
+    """Return a setting's name without its table, if that is `problem` or `search`."""
     return column.removeprefix("problem.").removeprefix("search.")
 
 
 def picture_best(
     summary: "pd.DataFrame", runs: Mapping[str, Attributes], results: Results, problems: Mapping[str, Problem]
 ) -> bytes:
-    """A PNG of the best design of each of the summary's first rows."""
+    """Draw the best design of each of the summary's first rows, and return the picture as a PNG file."""
     from matplotlib.figure import Figure
 
     shown, _ = with_footnotes(summary.head(MAX_PICTURED))

@@ -5,6 +5,7 @@ import io
 import re
 from typing import TYPE_CHECKING
 
+from notes_hpc.results.labels import footnotes
 from notes_hpc.results.status import Status
 
 if TYPE_CHECKING:
@@ -12,16 +13,18 @@ if TYPE_CHECKING:
 
 _STATES = ("done", "running", "stopped", "pending", "failed")
 _IDS_SHOWN = 3
-_MAX_NESTED_CHARACTERS = 40
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # the last four are full-width
 
 
 def duration(seconds: float) -> str:
+    """Write a time as hours, minutes and seconds, such as `1:02:03`."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
 def as_csv(table: "pd.DataFrame") -> str:
+    """Write a table as CSV at full precision, such that a spreadsheet takes no label for a formula."""
+
     def as_text(value: object) -> object:
         """A spreadsheet would run a label that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and _FORMULA_START.match(value) else value
@@ -39,20 +42,20 @@ def as_csv(table: "pd.DataFrame") -> str:
 
 
 def with_footnotes(table: "pd.DataFrame") -> tuple["pd.DataFrame", list[str]]:
-    """Long lists and tables give way to numbers, which the lines explain."""
+    """Replace a table's long nested settings by numbers, and return the lines that explain them too."""
     numbered, lines = {}, []
     for name, values in table.select_dtypes(exclude=["number", "bool"]).items():
         nested = [text for text in values.unique() if isinstance(text, str) and text.startswith(("[", "{"))]
-        if max(map(len, nested), default=0) > _MAX_NESTED_CHARACTERS:
-            marks = {text: f"#{number}" for number, text in enumerate(nested, start=1)}
+        marks, explanations = footnotes(name, nested)
+        if marks:
             numbered[name] = values.map(marks).fillna(values)
-            lines += [f"{name} {mark} = {text}" for text, mark in marks.items()]
+            lines += explanations
     return table.assign(**numbered), lines
 
 
 def as_columns(table: "pd.DataFrame") -> str:
-    """Not DataFrame.to_string, which takes seconds for ten thousand rows."""
-    table, footnotes = with_footnotes(table)
+    """Write a table as aligned text. `DataFrame.to_string` would take seconds for ten thousand rows."""
+    table, explanations = with_footnotes(table)
     columns, slots = [], []
     for name, values in table.dropna(axis=1, how="all").items():
         cells = values.to_numpy(object, na_value="").tolist()
@@ -60,23 +63,21 @@ def as_columns(table: "pd.DataFrame") -> str:
         slots.append(f"%{'' if values.dtype.kind in 'if' else '-'}{max(map(len, columns[-1]))}s")
     layout = "  ".join(slots)
     rows = [(layout % row).rstrip() for row in zip(*columns, strict=True)]
-    return "\n".join([*rows, "", *footnotes]).rstrip() or "no runs yet"
+    return "\n".join([*rows, "", *explanations]).rstrip() or "no runs yet"
 
 
 def describe(status: Status) -> str:
+    """Write a store's status as lines for a terminal."""
     lines = []
     for job in status.jobs:
         counts = ", ".join(f"{job.counts[state]:,} {state}" for state in _STATES)
         lines.append(f"{job.name}: {job.counts.total():,} runs: {counts}")
         if job.core_seconds_left:
-            pace = (
-                f"about {duration(job.seconds_left)} at this pace"
-                if job.seconds_left
-                else "no driver is running"
-            )
+            left = job.seconds_left
+            pace = f"about {duration(left)} at this pace" if left else "no driver is running"
             lines.append(f"  left: {job.core_seconds_left / 3600:.3g} CPU-hours; {pace}")
     for reason, run_ids in status.failures.items():
-        more = f" and {len(run_ids) - _IDS_SHOWN:,} more" * (len(run_ids) > _IDS_SHOWN)
+        more = f" and {len(run_ids) - _IDS_SHOWN:,} more" if len(run_ids) > _IDS_SHOWN else ""
         lines += [f"failed: {reason}", f"  {', '.join(run_ids[:_IDS_SHOWN])}{more}"]
     lines += map(str, status.damaged)
     return "\n".join(lines) or "no runs yet"

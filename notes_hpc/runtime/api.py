@@ -45,7 +45,7 @@ def run(
 
 
 def carry_out(load: Callable[[], Work], launch: Launch, last_stage: Stage) -> Work | None:
-    """Gives None on the MPI ranks that only work."""
+    """Load a job and do its stages up to `last_stage`. Returns None on the MPI ranks that are workers."""
     with stop.on_signals(), one_thread(), ExitStack() as stack:
         executor: Executor | None = None
         if world := launch.mpi_world():

@@ -1,4 +1,4 @@
-"""The runs still to start, dearest first, and the grain that suits each."""
+"""The runs that are still to start, and whether each is best done whole or scattered over the workers."""
 
 import math
 from collections import defaultdict, deque
@@ -13,6 +13,7 @@ _DRIVER_SECONDS_PER_TASK = 0.5e-3
 
 
 def group_by_cost(runs: Iterable[Run]) -> list[list[Run]]:
+    """Group the runs that have the same cost class and budget, and so take about as long."""
     groups = defaultdict(list)
     for run in runs:
         groups[run.case.cost_class, run.case.search.solves].append(run)
@@ -20,11 +21,13 @@ def group_by_cost(runs: Iterable[Run]) -> list[list[Run]]:
 
 
 def run_seconds(case: Case, costs: SolveCosts) -> float:
-    """Core-seconds, as measured where they have been."""
+    """Estimate a run's core-seconds, from measured solves if there are any."""
     return case.search.solves * costs.seconds(case.cost_class, case.cost.core_seconds)
 
 
 class Backlog:
+    """A queue of runs, from which the most expensive comes first."""
+
     def __init__(self, runs: Iterable[Run], costs: SolveCosts) -> None:
         self._groups = [deque(group) for group in group_by_cost(runs)]
         self._costs = costs
@@ -33,9 +36,11 @@ class Backlog:
         return sum(map(len, self._groups))
 
     def add(self, run: Run) -> None:
+        """Put a run back in the queue."""
         self._groups.append(deque([run]))
 
     def pop(self) -> Run:
+        """Remove and return the run that is expected to take the longest."""
         group = max(self._groups, key=lambda group: run_seconds(group[0].case, self._costs))
         run = group.popleft()
         self._groups = [group for group in self._groups if group]
@@ -49,7 +54,7 @@ class Backlog:
         own_seconds = run_seconds(case, self._costs)
         waiting_seconds = sum(len(group) * run_seconds(group[0].case, self._costs) for group in self._groups)
         total_seconds = own_seconds + waiting_seconds
-        # At worst, all that are about as dear as this one follow it through the driver.
+        # At worst, every waiting run that costs about as much as this one is scattered too.
         like_runs = scattered_runs + total_seconds / own_seconds
         tasks = min(case.search.solves_at_once, math.ceil(2 * workers / like_runs), workers)
         generations = like_runs * case.search.solves / case.search.solves_at_once

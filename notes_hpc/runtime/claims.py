@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from notes_hpc.errors import StorageError
@@ -13,7 +13,7 @@ from notes_hpc.results.locks import Locks
 from notes_hpc.results.record import Members
 from notes_hpc.results.store import Store
 
-_ATTEMPTS_PREFIX = "attempts-"
+ATTEMPTS_PREFIX = "attempts-"
 
 
 class Claims:
@@ -24,11 +24,13 @@ class Claims:
         self._bundle = Bundle()
         self._deadline = float("inf")
         # A timer writes the bundle on time even while this process is inside a long solve.
-        self._timer: threading.Timer | None = None
+        self._timer = threading.Timer(0, self._flush_on_time)  # never started; `finish` replaces it
         self._mutex = threading.RLock()
 
     def acquire(self, run_id: str) -> bool:
         """Take a run, and return False if another driver has it."""
+        if self._deadline <= time.monotonic():  # the timer could not write, so meet its error here
+            self.flush()
         with self._store.writing():
             return self._locks.acquire(run_id)
 
@@ -44,7 +46,7 @@ class Claims:
             if self._bundle.is_full or min(deadline, self._deadline) <= time.monotonic():
                 self.flush()
             elif deadline < self._deadline:
-                self._cancel_timer()
+                self._timer.cancel()
                 self._deadline = deadline
                 seconds = min(deadline - time.monotonic(), threading.TIMEOUT_MAX)
                 self._timer = threading.Timer(seconds, self._flush_on_time)
@@ -54,35 +56,15 @@ class Claims:
     def flush(self) -> None:
         """Write the records that are waiting, and release their runs."""
         with self._mutex:
-            self._cancel_timer()
+            self._timer.cancel()
             self._store.save_bundle(self._bundle)
             written, self._bundle, self._deadline = self._bundle, Bundle(), float("inf")
             for run_id in written.records:
                 self.release(run_id)
 
     def _flush_on_time(self) -> None:
-        with suppress(StorageError):  # the records stay, and the driver's next `flush` meets the error
+        with suppress(StorageError):  # the records stay, and the driver tries again
             self.flush()
-
-    def flush_if_overdue(self) -> None:
-        """Write the records if the timer has failed to."""
-        if self._deadline <= time.monotonic():
-            self.flush()
-
-    def _cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-
-
-@contextmanager
-def claiming(store: Store) -> Iterator[Claims]:
-    """Give a driver its claims. However the block ends, the finished runs are written."""
-    with closing(Locks(store.locks_folder)) as locks:
-        claims = Claims(store, locks)
-        try:
-            yield claims
-        finally:
-            claims.flush()
 
 
 class Attempts:
@@ -92,7 +74,7 @@ class Attempts:
         self._store, self._path = store, path
         self._in_flight: set[str] = set()
         self._deaths = Counter[str]()
-        for dead in store.announcements(_ATTEMPTS_PREFIX, alive=False):
+        for dead in store.announcements(ATTEMPTS_PREFIX, alive=False):
             with suppress(OSError, ValueError):
                 self._deaths.update(dead.read_text().split())
 
@@ -114,10 +96,3 @@ class Attempts:
         with suppress(OSError), self._path.open("r+") as file:  # in place, so that no file is created
             file.write(" ".join(self._in_flight))
             file.truncate()
-
-
-@contextmanager
-def listing_attempts(store: Store) -> Iterator[Attempts]:
-    """Give a driver its list of attempts, which outlives the block only if the driver is killed."""
-    with store.announce(_ATTEMPTS_PREFIX) as path:
-        yield Attempts(store, path)

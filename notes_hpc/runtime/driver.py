@@ -5,19 +5,20 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from notes_hpc.errors import RunError, StorageError
 from notes_hpc.job.runs import Run
+from notes_hpc.results.locks import Locks
 from notes_hpc.results.provenance import Machine, this_environment
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.backlog import Backlog, run_seconds
 from notes_hpc.runtime.choices import Grain
-from notes_hpc.runtime.claims import claiming, listing_attempts
+from notes_hpc.runtime.claims import ATTEMPTS_PREFIX, Attempts, Claims
 from notes_hpc.runtime.executors.base import Executor, SerialExecutor
 from notes_hpc.runtime.executors.scheduler import Activity, Scheduler
-from notes_hpc.runtime.one_run import Report, RunOrder
+from notes_hpc.runtime.one_run import Ending, RunAttempt, RunTask
 from notes_hpc.runtime.progress import Progress, say
 from notes_hpc.runtime.solve_tasks import ScatteredScorer
 from notes_hpc.runtime.usage import UsageMeter
@@ -39,18 +40,19 @@ class Driver:
         self._in_flight = self._scattered = 0
         self._expected_ends: dict[str, float] = {}  # of the runs that workers own
         environment = this_environment()
-        self._software = {"commit": environment.product["commit"], "environment": environment.key}
-        self._may_bundle = work.bundles_runs()
+        software = {"commit": environment.product["commit"], "environment": environment.key}
+        self._new_task = partial(RunTask, work.store, self._stop_path, software, work.bundles_runs())
         # Shares of a job do not overlap, and thousands of them must not all read each other's bundles.
         self._expects_rivals = len(work.runs) == len(work.all_runs)
 
     def drive(self, runs: list[Run]) -> None:
         """Return once each of the runs has finished or failed, here or under another driver."""
-        self._siblings = self._work.siblings(runs)
+        store, self._siblings = self._work.store, self._work.siblings(runs)
         with ExitStack() as stack:
             stack.callback(self._stop_path.unlink, missing_ok=True)
-            self._claims = stack.enter_context(claiming(self._work.store))
-            self._attempts = stack.enter_context(listing_attempts(self._work.store))
+            self._claims = Claims(store, stack.enter_context(closing(Locks(store.locks_folder))))
+            stack.callback(self._claims.flush)
+            self._attempts = Attempts(store, stack.enter_context(store.announce(ATTEMPTS_PREFIX)))
             for ranks in sorted({run.case.cost.ranks for run in runs}, reverse=True):
                 self._executor.regroup(ranks)
                 self._backlog = Backlog((run for run in runs if run.case.cost.ranks == ranks), self._costs)
@@ -76,62 +78,51 @@ class Driver:
                 yield None
 
     def _is_last_wave(self) -> bool:
-        """The last runs start together, since one left over could not fill the workers by itself."""
+        """Whether to start all the remaining runs now, since one left over could not keep workers busy."""
         return 0 < self._scattered < self._scattered + len(self._backlog) <= self._executor.workers
 
     def _start(self, run: Run) -> None:
-        self._claims.flush_if_overdue()
         self._in_flight += 1
-        report = self._claim_and_perform(run)
+        ending = self._claim_and_perform(run)
         self._in_flight -= 1
 
-        if report.status == "claimed elsewhere":  # until its owner finishes it, or dies
+        if ending.status == "claimed elsewhere":  # until its owner finishes it, or dies
             self._claimed_elsewhere.append((time.monotonic() + _RECLAIM_SECONDS, run))
             return
-        self._costs.observe(run.case.cost_class, report.seconds, report.solves)
-        if report.error:
-            say(f"run {run.id} failed: {report.error}")
+        self._costs.observe(run.case.cost_class, ending.seconds, ending.solves)
+        if ending.error:
+            say(f"run {run.id} failed: {ending.error}")
         self._progress.advance()
 
-    def _claim_and_perform(self, run: Run) -> Report:
+    def _claim_and_perform(self, run: Run) -> Ending:
         if not self._claims.acquire(run.id):
             self._expects_rivals = True
             if not (self._backlog or self._in_flight > 1):  # its owner may likewise be waiting for ours
                 self._claims.flush()
-            return Report("claimed elsewhere")
+            return Ending("claimed elsewhere")
         deadline = time.monotonic() + run.case.runtime.checkpoint_seconds
-        report = self._outcome_elsewhere(run) or self._perform(run)
-        if report.unwritten:
-            self._claims.finish(run.id, report.unwritten, deadline)
+        ending = self._outcome_elsewhere(run) or self._perform(run)
+        if ending.unwritten:
+            self._claims.finish(run.id, ending.unwritten, deadline)
         else:
             self._claims.release(run.id)
-        return report
+        return ending
 
-    def _outcome_elsewhere(self, run: Run) -> Report | None:
+    def _outcome_elsewhere(self, run: Run) -> Ending | None:
         store = self._work.store
         if self._expects_rivals:
             store.bundles.refresh()
         if run.id in store.bundles.locations or store.path("runs", run.id).exists():
-            return Report("done")
+            return Ending("done")
         if store.path("failures", run.id).exists():
-            return Report("failed", error="it failed under another driver")
+            return Ending("failed", error="it failed under another driver")
         return None
 
-    def _perform(self, run: Run) -> Report:
+    def _perform(self, run: Run) -> Ending:
         model_path = self._work.model_path(run.case.model) if run.case.model else None
-        siblings = self._siblings.get(run.id, [])
         with self._attempts.of(run.id) as deaths:
-            order = RunOrder(
-                run,
-                self._work.store,
-                model_path,
-                self._stop_path,
-                siblings,
-                self._software,
-                self._may_bundle,
-                deaths,
-            )
-            return self._scatter(order) if self._should_scatter(run) else self._hand_over(order)
+            task = self._new_task(run, model_path, self._siblings.get(run.id, []), deaths)
+            return self._scatter(task) if self._should_scatter(run) else self._hand_over(task)
 
     def _should_scatter(self, run: Run) -> bool:
         if run.case.cost.ranks > 1 or self._grain != "auto":
@@ -142,33 +133,33 @@ class Driver:
         busy_seconds = sum(max(0.0, end - now) for end in self._expected_ends.values())
         return self._backlog.scattering_pays(run.case, self._executor.workers, self._scattered, busy_seconds)
 
-    def _scatter(self, order: RunOrder) -> Report:
+    def _scatter(self, task: RunTask) -> Ending:
         machines: set[Machine] = set()
 
         def on_solved(solves: int, workers: Iterable[Machine]) -> None:
             machines.update(workers)
-            self._progress.under_way[order.run.id] += solves / order.run.case.search.solves
+            self._progress.under_way[task.run.id] += solves / task.run.case.search.solves
 
         self._scattered += 1
         make_scorer = partial(
             ScatteredScorer, scheduler=self._scheduler, fair_share=self._fair_share, on_solved=on_solved
         )
-        report = order.perform(make_scorer, stop.requested, machines)
-        self._progress.under_way.pop(order.run.id, None)
+        ending = RunAttempt(task, make_scorer, stop.requested, machines).complete()
+        self._progress.under_way.pop(task.run.id, None)
         self._scattered -= 1
-        return report
+        return ending
 
     def _fair_share(self) -> int:
-        """Tasks for one generation: enough, with the other runs', that no worker waits."""
+        """Return how many tasks to split a generation into, so that with the other runs' no worker waits."""
         workers = self._executor.workers
         return min(workers, max(2, math.ceil(2 * workers / (self._scattered + len(self._backlog)))))
 
-    def _hand_over(self, order: RunOrder) -> Report:
-        self._expected_ends[order.run.id] = time.monotonic() + run_seconds(order.run.case, self._costs)
+    def _hand_over(self, task: RunTask) -> Ending:
+        self._expected_ends[task.run.id] = time.monotonic() + run_seconds(task.run.case, self._costs)
         try:
-            report: Report = self._scheduler.gather([order])[0]
+            ending: Ending = self._scheduler.gather([task])[0]
         except RunError as error:
-            return order.fail(error)
+            return task.fail(error)
         finally:
-            del self._expected_ends[order.run.id]
-        return report
+            del self._expected_ends[task.run.id]
+        return ending

@@ -1,4 +1,4 @@
-"""One run from its start to its record. Both grains call this; only the scorer differs."""
+"""One run from its start to its record. Whole and scattered runs differ only in their scorer."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -26,12 +26,13 @@ from notes_hpc.search.evaluator import LATENT_SPACES, Evaluator
 from notes_hpc.search.methods import METHODS
 from notes_hpc.search.scorer import Scorer
 
-# A run that keeps ending its process, as by running out of memory, then solves in a child and fails alone.
+# A run may keep killing its process, as by running out of memory. After this many deaths its solves go to a
+# child process, so that the run fails and the rest of the job goes on.
 _DEATHS_BEFORE_ISOLATION = 2
 _UNLIMITED_SECONDS = 1e8
 
 
-class Report(NamedTuple):
+class Ending(NamedTuple):
     """How a run ended."""
 
     status: Literal["done", "failed", "claimed elsewhere"]
@@ -41,14 +42,15 @@ class Report(NamedTuple):
     unwritten: Members | None = None  # the record of a short run, which is for the driver to bundle
 
 
-class Periodically:
-    """Says when to checkpoint, so that no more than the interval, or one step, is ever at risk."""
+class CheckpointTimer:
+    """Says when to save a checkpoint, so that a kill loses at most the interval, or one longer step."""
 
     def __init__(self, interval_seconds: float) -> None:
         self._interval_seconds = interval_seconds
         self._saved = self._stepped = time.monotonic()
 
     def due(self) -> bool:
+        """Call after each step. Returns True if another step as long would end after the interval."""
         now = time.monotonic()
         next_step_ends, self._stepped = 2 * now - self._stepped, now
         if next_step_ends - self._saved < self._interval_seconds:
@@ -58,42 +60,32 @@ class Periodically:
 
 
 @dataclass(frozen=True)
-class RunOrder:
+class RunTask:
     """All that a process needs to carry out a run, which its driver has claimed."""
 
-    run: Run
     store: Store
-    model_path: Path | None
-    stop_path: Path
-    siblings: list[Location]  # stored runs that took the same steps on other budgets
+    stop_path: Path  # a file that appears when the driver is asked to stop
     software: dict[str, str]  # the driver's `commit` and `environment`
     may_bundle: bool
+    run: Run
+    model_path: Path | None
+    siblings: list[Location]  # stored runs that took the same steps on other budgets
     deaths: int  # of drivers that had it in flight, since its last checkpoint
 
-    def __call__(self, communicator: object) -> Report:
+    def __call__(self, communicator: object) -> Ending:
         """Carry out the whole run in a worker, as a task."""
-        return self.perform(ScoringContext.scorer, StopFile(self.stop_path).requested, set())
-
-    def perform(
-        self,
-        make_scorer: Callable[[ScoringContext], Scorer],
-        must_stop: Callable[[], bool],
-        machines: set[Machine],
-    ) -> Report:
-        """Search, from any checkpoint. The scorer adds the machines that it uses to `machines`."""
-        return _Attempt(self, make_scorer, must_stop, machines).complete()
+        return RunAttempt(self, ScoringContext.scorer, StopFile(self.stop_path).requested, set()).complete()
 
     def fail(
         self, error: RunError, history: NamedArrays | None = None, machines: Iterable[Machine] = ()
-    ) -> Report:
+    ) -> Ending:
         """Record that the run has failed."""
         if stop.requested():  # Slurm signals every process of a job, so the run is not to blame
             raise Interrupted
         attributes = self.attributes("failed", history, machines, error=str(error))
-        self.store.save(
-            "failures", self.run.id, attributes | {"traceback": getattr(error, "__notes__", [])}, {}
-        )
-        return Report("failed", error=str(error))
+        attributes["traceback"] = getattr(error, "__notes__", [])
+        self.store.save("failures", self.run.id, attributes, {})
+        return Ending("failed", error=str(error))
 
     def attributes(
         self, status: str, history: NamedArrays | None, machines: Iterable[Machine], **columns: Any
@@ -130,22 +122,24 @@ class RunOrder:
         }
 
 
-class _Attempt:
+class RunAttempt:
+    """A run in progress in this process. Its scorer adds the machines that it uses to `machines`."""
+
     def __init__(
         self,
-        order: RunOrder,
+        task: RunTask,
         make_scorer: Callable[[ScoringContext], Scorer],
         must_stop: Callable[[], bool],
         machines: set[Machine],
     ) -> None:
-        self._order, self._store, self._id, self._case = order, order.store, order.run.id, order.run.case
+        self._task, self._store, self._id, self._case = task, task.store, task.run.id, task.run.case
         self._make_scorer, self._must_stop, self._machines = make_scorer, must_stop, machines
-        self._is_suspect = order.deaths >= _DEATHS_BEFORE_ISOLATION
-        self._checkpoints = Periodically(self._case.runtime.checkpoint_seconds)
-        stored = self._read_histories([self._store.path("checkpoints", self._id), *order.siblings])
+        self._is_suspect = task.deaths >= _DEATHS_BEFORE_ISOLATION
+        self._checkpoints = CheckpointTimer(self._case.runtime.checkpoint_seconds)
+        stored = self._read_histories([self._store.path("checkpoints", self._id), *task.siblings])
         history, earlier = max(stored, key=lambda pair: len(pair[0]["objectives"]), default=(None, []))
         machines.update(Machine(**machine) for machine in earlier)
-        decoder = load_decoder(order.model_path) if order.model_path else None
+        decoder = load_decoder(task.model_path) if task.model_path else None
         self._evaluator = Evaluator(
             lambda vectors, query: self._scorer.score(vectors, query),
             latent_size=decoder.latent_size + len(self._case.problem.scalars) if decoder else 0,
@@ -174,9 +168,10 @@ class _Attempt:
     def _scorer(self) -> Scorer:
         design_seconds = (self._case.runtime.solve_timeout_seconds or 0) * self._case.problem.corners
         limit_seconds = design_seconds or (_UNLIMITED_SECONDS if self._is_suspect else None)
-        return self._make_scorer(ScoringContext(self._case.problem, self._order.model_path, limit_seconds))
+        return self._make_scorer(ScoringContext(self._case.problem, self._task.model_path, limit_seconds))
 
-    def complete(self) -> Report:
+    def complete(self) -> Ending:
+        """Search from the longest stored history, and record the result, the failure or a checkpoint."""
         try:
             return self._search()
         except StorageError:
@@ -190,13 +185,13 @@ class _Attempt:
                 self._store.remove("checkpoints", self._id)
             else:
                 self._checkpoint()
-            return self._order.fail(as_run_error(error), history, self._machines)
+            return self._task.fail(as_run_error(error), history, self._machines)
         finally:
             del self._evaluator  # it points back here, so its arrays would wait for a full collection
 
-    def _search(self) -> Report:
+    def _search(self) -> Ending:
         search = METHODS[self._case.search.method].search
-        generator = np.random.default_rng(self._order.run.seed)
+        generator = np.random.default_rng(self._task.run.seed)
         reason = search(self._evaluator, self._case.problem, self._case.search, generator)
         best = self._evaluator.best()
         final, history = self._scorer.finish(best), self._evaluator.history()
@@ -207,7 +202,7 @@ class _Attempt:
         history["seconds"][-1] += final.seconds
         history["cpu_seconds"][-1] += final.cpu_seconds
         columns = final.metrics | {"objective": best.objective, "stop_reason": reason}
-        attributes = self._order.attributes("done", history, self._machines, **columns)
+        attributes = self._task.attributes("done", history, self._machines, **columns)
         arrays = history | {"design": final.design, "best_so_far": self._evaluator.best_so_far()}
         if best.space in LATENT_SPACES:
             arrays["latent"] = best.vector
@@ -217,13 +212,13 @@ class _Attempt:
             "latent": ["component"],
         }
         members = record.encode(attributes, arrays, dimensions)
-        report = Report("done", attributes["row"]["solves"], attributes["row"]["seconds"])
+        ending = Ending("done", attributes["row"]["solves"], attributes["row"]["seconds"])
         is_short = not self._store.path("checkpoints", self._id).exists()
-        if self._order.may_bundle and is_short and bundles.fits(members):
-            return report._replace(unwritten=members)
+        if self._task.may_bundle and is_short and bundles.fits(members):
+            return ending._replace(unwritten=members)
         self._store.save_members("runs", self._id, members)
         self._store.remove("checkpoints", self._id)
-        return report
+        return ending
 
     def _pause(self) -> None:
         if self._must_stop():
@@ -234,7 +229,6 @@ class _Attempt:
     def _checkpoint(self) -> None:
         if self._evaluator.solves != self._saved_solves:
             history = self._evaluator.checkpoint()
-            self._store.save(
-                "checkpoints", self._id, self._order.attributes("stopped", history, self._machines), history
-            )
+            attributes = self._task.attributes("stopped", history, self._machines)
+            self._store.save("checkpoints", self._id, attributes, history)
             self._saved_solves = self._evaluator.solves

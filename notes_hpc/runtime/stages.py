@@ -11,21 +11,24 @@ from notes_hpc.job import earlier_runs
 from notes_hpc.job.runs import Dataset, ModelRecipe, Round, Run
 from notes_hpc.job.series import Series
 from notes_hpc.problems.dataset import Samples
-from notes_hpc.results import ledger, record
+from notes_hpc.results import record, timings
 from notes_hpc.results.store import Store
 from notes_hpc.runtime import stop
 from notes_hpc.runtime.choices import Grain
 from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import Executor
 from notes_hpc.runtime.executors.scheduler import Scheduler
-from notes_hpc.runtime.one_run import Periodically
+from notes_hpc.runtime.one_run import CheckpointTimer
 from notes_hpc.runtime.progress import say, showing
 from notes_hpc.runtime.work import Needs, Work, searches_for
 from notes_hpc.search.clocks import cpu_seconds
 
 
 def prepare(work: Work, needs: Needs, executor: Executor, grain: Grain) -> None:
-    """Round by round, so that the searches of all a sweep's conditions share the workers."""
+    """Make the datasets and decoders that the runs need.
+
+    This goes round by round, so that the searches of all of a sweep's conditions share the workers.
+    """
     depths = {dataset.depth for dataset in (*needs.datasets, *(model.dataset for model in needs.models))}
     for depth in sorted(depths):
         datasets = [dataset for dataset in needs.datasets if dataset.depth == depth]
@@ -43,6 +46,7 @@ def prepare(work: Work, needs: Needs, executor: Executor, grain: Grain) -> None:
 
 
 def search(work: Work, runs: list[Run], executor: Executor, grain: Grain, what: str = "runs") -> None:
+    """Carry out runs on the workers, and show the progress under the name `what`."""
     say(f"{len(runs):,} of {len(work.runs):,} {what} to do in {work.store.root}")
     if runs:
         with showing(what, len(work.runs)) as progress:
@@ -115,7 +119,7 @@ def _of_series(store: Store, dataset: Dataset) -> tuple[list[Samples], dict[str,
 
 
 def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]:
-    """Its cost is all that led to it: the earlier data, the earlier decoder and the searches."""
+    """Return a round's designs and their cost, which includes the earlier data, decoder and searches."""
     store, rounds = work.store, work.of_rounds(round_.searches).store
     earlier, costs = _read(store, round_.model.dataset.key)
     outcomes = [earlier_runs.read_outcome(rounds, run.id) for run in round_.searches]
@@ -126,7 +130,7 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
         periodic=round_.model.dataset.recipe.periodic,
     )
     rows = [record.read_attributes(rounds.locate(run.id))["row"] for run in round_.searches]
-    training_seconds = ledger.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
+    training_seconds = timings.read_training_seconds(store, store.model_path(round_.model.key).read_bytes())
     parts = [results] if round_.model.dataset.is_placeholder else [earlier, results]
     # Searches that an earlier release stored have only their wall time.
     search_seconds = sum(row.get("cpu_seconds") or row["seconds"] for row in rows)
@@ -139,7 +143,7 @@ def _of_round(work: Work, round_: Round) -> tuple[list[Samples], dict[str, Any]]
 def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> None:
     from notes_hpc.decoders.training import train
 
-    checkpoints = Periodically(checkpoint_seconds)
+    checkpoints = CheckpointTimer(checkpoint_seconds)
 
     def on_step(steps: int, snapshot: Callable[[], NamedArrays]) -> None:
         nonlocal checkpoints
@@ -149,7 +153,7 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
             store.save(
                 "checkpoints", model.key, {"steps": steps, "seconds": cpu_seconds() - start}, snapshot()
             )
-            checkpoints = Periodically(checkpoint_seconds)  # or a slow disk would be written at every step
+            checkpoints = CheckpointTimer(checkpoint_seconds)  # or a slow disk would be written at every step
         if stop.requested():
             raise Interrupted
 
@@ -175,7 +179,7 @@ def _make_model(store: Store, model: ModelRecipe, checkpoint_seconds: float) -> 
                 say(f"the designs span only {size} directions, so the decoder has {size} latents")
             recorded = replace(decoder.record, recipe=model.dataset.identity)
             content = replace(decoder, record=recorded).to_bytes()
-            ledger.save_training_seconds(store, content, cpu_seconds() - start)
+            timings.save_training_seconds(store, content, cpu_seconds() - start)
             # If locks do not reach other nodes, a rival's model may be in use already, so that one stays.
             store.write(store.model_path(model.key), content, replace=False)
             store.remove("checkpoints", model.key)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from notes_hpc.errors import StorageError
-from notes_hpc.results.ledger import Usage, save_usage
 from notes_hpc.results.store import Store
+from notes_hpc.results.timings import Usage, save_usage
 from notes_hpc.runtime.executors.scheduler import Scheduler
 
 _MAX_SAMPLES = 128

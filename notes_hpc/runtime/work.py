@@ -28,11 +28,12 @@ _RUNS_SAMPLED = 5  # for each cost class
 
 
 def default_out(job: JobSource) -> Path:
+    """Return the store that a job uses if none is named."""
     return Path("out", job_name(job))
 
 
 class Needs(NamedTuple):
-    """What has to be made ahead of some runs."""
+    """What must be made before some runs can start."""
 
     datasets: list[Dataset]
     models: list[ModelRecipe]
@@ -40,6 +41,7 @@ class Needs(NamedTuple):
 
 
 def searches_for(datasets: Iterable[Dataset]) -> list[Run]:
+    """List the searches whose results these datasets are made of, each once."""
     return list({run.id: run for one in datasets if one.round for run in one.round.searches}.values())
 
 
@@ -54,7 +56,7 @@ def _snapshots_of(runs: list[Run]) -> dict[str, bytes]:
 
 
 class Work:
-    """Building one validates everything and writes nothing."""
+    """A job's runs together with its store. Creating one validates the whole job and writes nothing."""
 
     def __init__(self, job: JobSource, out: str | Path | None, overrides: dict[str, Any] | None) -> None:
         self.job = load_job(job, overrides)
@@ -73,6 +75,7 @@ class Work:
         self.runs = [run for group in group_by_cost(self.all_runs) for run in group][index::count]
 
     def take_only(self, run_ids: list[str]) -> None:
+        """Keep just these runs, which `submit` has assigned to an array task."""
         wanted = set(run_ids)
         self.runs = [run for run in self.all_runs if run.id in wanted]
         if len(self.runs) < len(wanted):
@@ -131,7 +134,7 @@ class Work:
         }
 
     def needs(self, models: Iterable[ModelRecipe] = (), datasets: Iterable[Dataset] = ()) -> Needs:
-        """Those that the store lacks, and whatever it lacks of the earlier rounds that lead to them."""
+        """Find which of these the store lacks, and what it lacks of the earlier rounds that lead to them."""
         lacking_models: dict[str, ModelRecipe] = {}
         lacking_datasets: dict[str, Dataset] = {}
 
@@ -156,17 +159,19 @@ class Work:
         return Needs(list(lacking_datasets.values()), list(lacking_models.values()), unfinished)
 
     def of_rounds(self, searches: list[Run]) -> "Work":
-        """Searches that make training data. They have a store of their own, apart from the job's results."""
+        """Return the searches that make training data as work of their own, in the store `rounds/`."""
         work = copy.copy(self)
         work.all_runs = work.runs = searches
         work.store = Store(self._home.root / "rounds")
         return work
 
     def missing_batches(self, series: Series) -> list[int]:
+        """List the numbers of a series' batches that the store lacks."""
         batches = range(series.batches)
         return [batch for batch in batches if not self.store.has("datasets", series.batch_key(batch))]
 
     def model_path(self, model: Model) -> Path:
+        """Return where workers find a model in the store."""
         if isinstance(model, ModelFile):
             return self._home.input_path(model.key, model.path.name)
         return self._home.model_path(model.key)
@@ -184,11 +189,12 @@ class Work:
 
     @cached_property
     def key(self) -> str:
+        """A digest of the job's run ids, which identifies the job in `status`."""
         return digest(" ".join(run.id for run in self.all_runs).encode())
 
     @cached_property
     def _inputs(self) -> dict[str, tuple[Path, bytes]]:
-        """Each input file's place in the store, and its contents."""
+        """The path of each input file's copy in the store, and its contents."""
         contents = {name: (path, read_file(path, "input")) for name, path in self.job.inputs.items()}
         contents |= {
             name: (Path("results.safetensors"), content) for name, content in self._snapshots.items()
@@ -205,6 +211,7 @@ class Work:
 
     @cached_property
     def frozen_path(self) -> Path:
+        """Where `freeze` writes the job."""
         return self.store.job_path(digest(self._frozen))
 
     def freeze(self) -> None:

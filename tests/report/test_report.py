@@ -18,7 +18,7 @@ from notes_hpc.report.models import read_models
 from notes_hpc.report.naming import Naming, distinguishing_keys, readable
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
-from notes_hpc.results import ledger, record
+from notes_hpc.results import record, timings
 from notes_hpc.results.store import Store
 from notes_hpc.user_code.loading import importer
 
@@ -135,7 +135,7 @@ def test_without_the_dataset_the_decoders_drawings_stand_in(store):
 
 
 def test_a_driver_leaves_one_record_of_its_workers(store):
-    [usage] = ledger.read_usage(store)
+    [usage] = timings.read_usage(store)
     assert (usage.job, usage.executor, usage.workers) == ("job", "serial", 1)
     assert 0 < usage.busy_fraction <= 1
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from notes_hpc import open_results, run
-from notes_hpc.results.ledger import read_usage
 from notes_hpc.results.store import Store
+from notes_hpc.results.timings import read_usage
 from notes_hpc.runtime.driver import Driver
 from notes_hpc.runtime.executors.base import SerialExecutor
 from notes_hpc.runtime.solve_tasks import chunk_sizes

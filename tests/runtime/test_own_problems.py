@@ -11,7 +11,7 @@ from notes_hpc import InputError, RunError, open_results, run
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
 from notes_hpc.problems.dataset import Samples
-from notes_hpc.results import ledger
+from notes_hpc.results import timings
 from notes_hpc.results.record import read_arrays, read_attributes
 from notes_hpc.runtime.launch import Launch
 from notes_hpc.runtime.slurm.site import Site
@@ -84,7 +84,7 @@ def test_a_round_adds_its_results_and_all_its_costs_to_the_data(serial):
     assert len(serial.table()) == 2
 
     earlier_model = work.model_path(model.dataset.round.model).read_bytes()
-    seconds = read_attributes(first)["seconds"] + ledger.read_training_seconds(work.store, earlier_model)
+    seconds = read_attributes(first)["seconds"] + timings.read_training_seconds(work.store, earlier_model)
     assert read_attributes(last)["seconds"] == pytest.approx(seconds + rounds.table()["cpu_seconds"].sum())
     assert read_attributes(last)["search_solves"] == rounds.table()["solves"].sum() == 120
 
