@@ -20,6 +20,7 @@ class Interrupted(BaseException):
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raise `InputError`, with the command that installs them, if any of these modules is missing."""
     if missing := [module for module in modules if not find_spec(module)]:
         # Never by the project's own name, which a package index may give to someone else.
         raise InputError(

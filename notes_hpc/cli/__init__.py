@@ -42,6 +42,7 @@ for command in (
 
 def main() -> None:
     # Before NumPy loads, which would otherwise start a thread for every core in every rank.
+    """Run the `notes-hpc` command."""
     os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     # From the first moment, since Slurm may warn early and the default action is to die.
     signal.signal(signal.SIGUSR1, lambda *_: stop.request())

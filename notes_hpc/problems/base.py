@@ -39,11 +39,12 @@ class Cost(NamedTuple):
 
     @property
     def core_seconds(self) -> float:
+        """The time of one solve, summed over the ranks that share it."""
         return self.seconds * self.ranks
 
 
 class Problem(Settings, ABC):
-    """Frozen settings and the physics that they define.
+    """The settings of something to optimise, and the physics that scores its designs.
 
     A design's score must not depend on its batch or on earlier calls, to the last bit. Instances are
     pickled to workers, so solver state belongs in a cache keyed by the settings.
@@ -66,11 +67,11 @@ class Problem(Settings, ABC):
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """The cells of one design."""
+        """The shape of one design's array of cells."""
 
     @property
     def corners(self) -> int:
-        """The solves that one design's objective takes. Each counts against a budget."""
+        """The number of solves that one design's objective takes. Each counts against a budget."""
         return 1
 
     @property
@@ -96,17 +97,17 @@ class Problem(Settings, ABC):
 
     @abstractmethod
     def evaluate(self, designs: ArrayLike) -> Floats:
-        """The objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
+        """Give the objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
 
     def designs_of(self, logits: Floats) -> Floats:
-        """`project`, with its result checked before any solve is spent on it."""
+        """Call `project`, and check the shape of its result before any solve is spent on it."""
         designs = np.asarray(self.project(logits), np.float64)
         if designs.shape != logits.shape:
             raise RunError(f"project gave shape {designs.shape} for logits of shape {logits.shape}")
         return designs
 
     def objectives_of(self, designs: Floats) -> Floats:
-        """`evaluate`, likewise. It gets a copy, which a user's problem may change in place."""
+        """Call `evaluate` on a copy, and check that it gives one real number per design."""
         objectives = np.asarray(self.evaluate(designs.copy()))
         if objectives.shape != (len(designs),) or np.iscomplexobj(objectives):
             raise RunError(
@@ -116,7 +117,7 @@ class Problem(Settings, ABC):
         return objectives.astype(np.float64, copy=False)
 
     def score(self, design: ArrayLike) -> float:
-        """One design's objective, or NaN."""
+        """Give one design's objective, or NaN if its solve fails."""
         self.prepare()
         with suppress(*NUMERICAL_FAILURES):
             if math.isfinite(objective := float(self.objectives_of(np.asarray(design, np.float64)[None])[0])):
@@ -124,11 +125,11 @@ class Problem(Settings, ABC):
         return math.nan
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
-        """The objective of each projected design, and its gradient by the (batch, *shape) logits."""
+        """Give the objective of each projected design, and its gradient by the (batch, *shape) logits."""
         raise InputError(self.why_no_gradient())
 
     def why_no_gradient(self) -> str:
-        """Empty if it has gradients."""
+        """Say why this problem has no gradients, or give an empty string if it has them."""
         if type(self).evaluate_logits_with_gradient is Problem.evaluate_logits_with_gradient:
             return f"{type(self).__name__} gives no gradient: define evaluate_logits_with_gradient"
         return ""
@@ -141,24 +142,24 @@ class Problem(Settings, ABC):
         return None
 
     def optimisers(self) -> Mapping[str, Optimiser]:
-        """Gradient methods that know this physics, the strongest first."""
+        """Give the gradient methods that know this physics, by name, with the strongest first."""
         return {}
 
     def refiner(self) -> Refiner | None:
-        """How `notes-plus` improves a decoded design, if there is a better way than L-BFGS on its logits."""
+        """Give the local search of `notes-plus`, or None to use L-BFGS on the logits."""
         return None
 
     @classmethod
     def conditions_of(cls, settings: Mapping[str, Any]) -> dict[str, float]:
-        """What `Refiner.distances` is told of a stored run that becomes a training design, on any grid."""
+        """Pick the settings by which `Refiner.distances` compares a stored run that is training data."""
         return {name: value for name, value in settings.items() if isinstance(value, float)}
 
     def space(self, name: str) -> Space:
-        """A description of designs that `optimisers` ask for by name."""
+        """Give the named way of describing designs by vectors, for `optimisers` and the refiner."""
         raise NotImplementedError(f"{type(self).__name__} has no space {name!r}")
 
     def assess(self, design: Floats, objective: float) -> Metrics:
-        """Table columns for a run's final design. Raise `RunError` if its objective cannot be trusted."""
+        """Give table columns for a run's final design, or raise `RunError` if its score is in doubt."""
         return {}
 
     def check_installed(self) -> None:
@@ -168,10 +169,11 @@ class Problem(Settings, ABC):
         """Do one-off work, such as compiling, that should not count towards a solve's time-out."""
 
     def cost(self) -> Cost:
+        """Forecast the time and memory of one solve."""
         return Cost(seconds=1.0, memory_bytes=0)
 
     def on(self, communicator: "Intracomm") -> Self:
-        """This problem with each solve shared by the ranks of `communicator`, which all make every call."""
+        """Give this problem with each solve shared by the ranks of `communicator`, which all call it."""
         raise InputError(f"{type(self).__name__} cannot share a solve between ranks")
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe | None:
@@ -183,16 +185,17 @@ class Problem(Settings, ABC):
         return {}
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
-        """Empty if a decoder that records this [dataset] table was trained on conditions like these."""
+        """Say how this problem lies outside the [dataset] table that a decoder records, or give nothing."""
         return ""
 
     def draw(self, axes: "Axes", design: Floats) -> None:
+        """Draw one design on matplotlib axes."""
         picture = np.atleast_2d(design.mean(axis=tuple(range(design.ndim - 2))))  # a solid is seen through
         axes.imshow(picture, cmap="gray_r", vmin=0, vmax=1, aspect="equal" if design.ndim > 1 else "auto")
         axes.set(xticks=[], yticks=[])
 
     def draw_field(self, axes: "Axes", design: Floats) -> bool:
-        """Solve a design and draw its field, with a labelled colour bar. False if nothing was drawn."""
+        """Solve a design and draw its field with a colour bar, or return False if there is none to draw."""
         return False
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
@@ -219,7 +222,7 @@ class Problem(Settings, ABC):
         return Exported({}, {}, {})
 
     def as_batch(self, values: ArrayLike, name: str, *, fractions: bool = False) -> Floats:
-        """`values` as a finite (batch, *shape) array, within [0, 1] if `fractions`."""
+        """Convert `values` to a finite (batch, *shape) array, which must lie in [0, 1] if `fractions`."""
         try:
             batch = np.asarray(values).astype(np.float64, order="C", casting="same_kind", copy=False)
         except (TypeError, ValueError):

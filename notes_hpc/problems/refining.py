@@ -20,24 +20,29 @@ class LossWindow(NamedTuple):
 
     @classmethod
     def of(cls, steps: int) -> Self:
+        """Make an empty window that spans this many steps."""
         return cls(np.full(steps + 1, np.inf))
 
     def after(self, loss: float) -> Self:
+        """Give the window one step later, after a step with this loss."""
         return type(self)(np.append(self.losses[1:], np.fmin(loss, self.least)))
 
     @property
     def least(self) -> float:
+        """The least loss so far."""
         return float(self.losses[-1])
 
     @property
     def gain(self) -> float:
+        """How far the loss has fallen across the window. It is infinite until the window is full."""
         return float(self.losses[0]) - self.least if math.isfinite(self.losses[0]) else math.inf
 
     def is_hopeless(self, rival: float) -> bool:
-        """Descents only slow down, so one that would not soon catch its rival at this pace never will."""
+        """Say whether the descent would not soon reach `rival` at its present pace, which will only slow."""
         return self.least - self.gain * _STEPS_OF_HOPE / (len(self.losses) - 1) > rival
 
     def has_settled(self, tolerance: float) -> bool:
+        """Say whether the window gained less than `tolerance` times the loss's magnitude."""
         return self.gain < tolerance * abs(self.least)
 
 
@@ -49,12 +54,12 @@ class CmaSpace(NamedTuple):
 
 
 class Refiner(ABC):
-    """It describes designs by vectors of its own choice, which may differ in size."""
+    """A problem's local search. It describes designs by vectors of its own, which may differ in size."""
 
     cma_space: CmaSpace | None = None  # where its vectors can be improved without gradients
 
     def distances(self, conditions: Mapping[str, Floats], grid: tuple[int, ...]) -> Floats | None:
-        """How unlike the problem each training design's condition is: 1 is far. None if it cannot tell.
+        """Measure how unlike the problem each training design's condition is, where 1 is far, or give None.
 
         A setting that is unknown for a design, and so NaN, does not count against it.
         """
@@ -69,11 +74,11 @@ class Refiner(ABC):
 
     @abstractmethod
     def start(self, logits: Floats) -> Floats:
-        """Where to descend from, for a decoded design."""
+        """Turn a decoded design's logits into a vector to descend from."""
 
     @abstractmethod
     def offspring(self, random: np.random.Generator, parent: Floats, partners: Sequence[Floats]) -> Floats:
-        """Where to descend from, for another optimum near `parent`."""
+        """Draw a vector from which a descent may find another optimum near `parent`."""
 
     @abstractmethod
     def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
@@ -81,4 +86,4 @@ class Refiner(ABC):
 
     @abstractmethod
     def same(self, one: Floats, other: Floats) -> bool:
-        """Whether two descents found one optimum."""
+        """Say whether two descents found the same optimum."""

@@ -1,4 +1,4 @@
-"""The one door from a search to the physics. It counts solves, keeps their history and replays it."""
+"""The evaluator, through which alone a search reaches the physics."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ _OPTIONAL_COLUMNS = ("latents", "checksums", "relaxed")
 
 
 class Query(NamedTuple):
-    """What to make of a batch of vectors."""
+    """How a batch of vectors is to be decoded and solved."""
 
     space: str = "latent"
     gradient: bool = False
@@ -36,6 +36,8 @@ class Query(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """The answer to a query, and the time that it took."""
+
     objectives: Floats  # NaN where a solve failed
     seconds: float  # of wall time, summed over the cores that worked on them
     gradients: tuple[Floats, ...] = ()  # if asked for; zero where a solve failed
@@ -43,6 +45,7 @@ class Scores(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """Join the answers for consecutive parts of one batch."""
         objectives = np.concatenate([part.objectives for part in parts])
         gradients = tuple(gradient for part in parts for gradient in part.gradients)
         seconds, cpu_seconds = sum(part.seconds for part in parts), sum(part.cpu_seconds for part in parts)
@@ -50,14 +53,17 @@ class Scores(NamedTuple):
 
 
 class Candidate(NamedTuple):
+    """A scored vector, and the name of the space that it lies in."""
+
     vector: Vectors
     objective: float
     space: str
 
 
 class Evaluator:
-    """A seeded search that is told the same scores takes the same steps, so its history is its checkpoint.
+    """Counts a search's solves, keeps their history, and replays that history when the search resumes.
 
+    A seeded search that is told the same scores takes the same steps, so its history is its checkpoint.
     Gradients are too large to keep for long. A search that uses them marks its own state now and then, and
     is replayed from the last mark only.
     """
@@ -117,7 +123,7 @@ class Evaluator:
 
     @property
     def least_loss(self) -> float:
-        """Of the designs so far that could be the result."""
+        """The least loss of the designs so far that could be the result."""
         return self._sign * self._best.objective if self._best else np.inf
 
     def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
@@ -139,14 +145,14 @@ class Evaluator:
         return scored, losses
 
     def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        """The losses of as many as the budget allows, and their gradients."""
+        """Give the losses and the gradients of as many vectors as the budget allows."""
         scored = vectors[: self.remaining // GRADIENT_SOLVES].copy()
         first = len(self._gradients)
         losses = self._answer(scored, Query(space, gradient=True, fidelity=self._fidelity))
         return losses, self._sign * np.reshape(self._gradients[first:], scored.shape)
 
     def mark(self, state: NamedArrays) -> None:
-        """A resumed search finds `state` here and must carry on from this point. Do not alter its arrays."""
+        """Save `state`, from which a resumed search must carry on. Do not alter its arrays afterwards."""
         self.state, self._gradients = state, []
         self._mark = {f"state.{name}": values for name, values in state.items()}
         self._mark["mark"] = np.array(self._asked)
@@ -160,27 +166,29 @@ class Evaluator:
             }
 
     def history(self) -> NamedArrays:
-        """A row for each counted solve."""
+        """Give the history's columns, with a row for each counted solve."""
         columns = {name: values[: self.solves] for name, values in self._columns.items()}
         return {name: rows for name, rows in columns.items() if name not in _OPTIONAL_COLUMNS or rows.any()}
 
     def checkpoint(self) -> NamedArrays:
+        """Give all that a resumed search needs: the history, the last mark and the gradients since."""
         gradients = np.concatenate([*self._gradients, self._gradients_to_replay])
         return self.history() | self._mark | ({"gradients": gradients} if gradients.size else {})
 
     def best_so_far(self) -> Floats:
-        """After each solve, the objective that the run would report. NaN until there is one."""
+        """Give the objective that the run would report after each solve, or NaN until there is one."""
         objectives, relaxed = (self._columns[name][: self.solves] for name in ("objectives", "relaxed"))
         return self._sign * np.fmin.accumulate(np.where(relaxed, np.nan, self._sign * objectives))
 
     def best(self) -> Candidate:
+        """Give the run's result, or raise `RunError` if no design could be one."""
         if not self._best and np.isfinite(self._least_coarse_loss):
             raise RunError(
                 "no design's objective converged when it was solved more finely, so the run has no figure"
                 " to report: state the solver's resolution yourself to accept an unconverged one"
             )
         if not self._best:
-            some = " of designs that can be made" * bool(self._columns["relaxed"].any())
+            some = " of designs that can be made" if self._columns["relaxed"].any() else ""
             raise RunError(f"all {self.solves} solves{some} failed numerically")
         return self._best
 
@@ -241,12 +249,11 @@ class Evaluator:
         search_seconds, search_cpu_seconds = clock.seconds, clock.cpu_seconds
         self._before_solving()
         scores = self._score(vectors, query)
-        rows = slice(self.solves, self.solves + self._rows(query) * len(vectors))
+        count = self._rows(query) * len(vectors)
+        rows = slice(self.solves, self.solves + count)
         self._columns["objectives"][rows] = scores.objectives.repeat(self._rows(query))
-        self._columns["seconds"][rows] = (scores.seconds + search_seconds) / (rows.stop - rows.start)
-        self._columns["cpu_seconds"][rows] = (scores.cpu_seconds + search_cpu_seconds) / (
-            rows.stop - rows.start
-        )
+        self._columns["seconds"][rows] = (scores.seconds + search_seconds) / count
+        self._columns["cpu_seconds"][rows] = (scores.cpu_seconds + search_cpu_seconds) / count
         self._columns["relaxed"][rows] = self._is_relaxed(query)
         if query.space in LATENT_SPACES:
             self._columns["latents"][rows] = vectors.repeat(self._rows(query), axis=0)

@@ -30,11 +30,13 @@ def _kept_grid(decoder: Decoder, shape: tuple[int, ...], rows: slice) -> GridDec
 
 
 def grid_of(decoder: Decoder, shape: tuple[int, ...], rank: int = 0, ranks: int = 1) -> GridDecoder:
-    """The decoder on one rank's rows. A process's runs share it."""
+    """Give the decoder on one rank's rows of a grid. The runs in a process share it."""
     return _kept_grid(decoder, shape, slice(shape[0] * rank // ranks, shape[0] * (rank + 1) // ranks))
 
 
 class Final(NamedTuple):
+    """A run's final design, its table columns, and the time that they took."""
+
     design: Floats
     metrics: Metrics
     seconds: float
@@ -42,13 +44,18 @@ class Final(NamedTuple):
 
 
 class Scorer(Protocol):
-    def score(self, vectors: Vectors, query: Query) -> Scores: ...
+    """What turns a search's vectors into objectives, wherever the solves happen."""
+
+    def score(self, vectors: Vectors, query: Query) -> Scores:
+        """Decode and solve a batch of vectors."""
 
     def finish(self, best: Candidate) -> Final:
-        """The design of a run's best vector, checked and measured."""
+        """Decode a run's best vector, and check and measure its design."""
 
 
 class LocalScorer:
+    """A scorer that decodes and solves in this process."""
+
     def __init__(
         self, problem: Problem, decoder: GridDecoder | None, communicator: "Intracomm | None" = None
     ) -> None:
@@ -59,6 +66,7 @@ class LocalScorer:
         self._problem.prepare()
 
     def score(self, vectors: Vectors, query: Query) -> Scores:
+        """Decode and solve a batch of vectors."""
         clock = Stopwatch(self._ranks)
         gradients: tuple[Floats, ...] = ()
         problem = self._coarse if query.fidelity == "coarse" else self._problem
@@ -78,6 +86,7 @@ class LocalScorer:
         return Scores(objectives, clock.seconds, gradients, clock.cpu_seconds)
 
     def finish(self, best: Candidate) -> Final:
+        """Decode a run's best vector, and check and measure its design."""
         clock = Stopwatch(self._ranks)
         made, (design,) = self._made(self._problem, best.vector, best.space)
         metrics = scalars.split(self._problem.scalars, best.vector).values | made.assess(

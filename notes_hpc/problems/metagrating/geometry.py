@@ -12,7 +12,7 @@ _TOUCHING = 1e-12  # of the period: ridges that only rounding keeps apart are on
 
 
 def runs(design: Floats | Singles) -> tuple[Integers, Integers]:
-    """The first cell and the length of each ridge and gap, from a ridge on. A uniform design has none."""
+    """Give the first cell and the length of each ridge and gap, from a ridge on. A uniform design has none."""
     solid = design > 0.5
     starts = np.flatnonzero(solid != np.roll(solid, 1))
     if len(starts) and not solid[starts[0]]:
@@ -21,19 +21,19 @@ def runs(design: Floats | Singles) -> tuple[Integers, Integers]:
 
 
 def narrowest_cells(design: Floats) -> tuple[int, int]:
-    """The narrowest ridge and gap. In a uniform design both are the whole period."""
+    """Give the narrowest ridge and gap, in cells. In a uniform design both are the whole period."""
     lengths = runs(design)[1]
     return int(lengths[::2].min(initial=len(design))), int(lengths[1::2].min(initial=len(design)))
 
 
 def design_of(widths: Floats, cells: int) -> Floats:
-    """The binary design whose edges are the cell boundaries nearest to those of `widths`."""
+    """Give the binary design whose edges are the cell boundaries nearest to those of `widths`."""
     features: Integers = np.searchsorted(widths.cumsum(), (np.arange(cells) + 0.5) / cells)
     return np.where(features % 2, 0.0, 1.0)
 
 
 def ridges_of(design: Floats) -> Floats:
-    """A ridge that crosses the period's end is one row, which ends beyond 1."""
+    """Give a design's ridges. One that crosses the period's end is one row, which ends beyond 1."""
     starts, lengths = (values[::2] for values in runs(design))
     if not len(starts) and design[0] > 0.5:
         return np.array([[0.0, 1.0]])
@@ -73,14 +73,14 @@ def first_edge(ridges: Floats) -> float:
 
 
 def blurred(values: Floats, spread_periods: float) -> Floats:
-    """A Gaussian blur around the period, along the last axis. It is its own transpose."""
+    """Blur around the period with a Gaussian, along the last axis. The blur is its own transpose."""
     spectrum = np.fft.rfft(values)
     harmonics = np.arange(spectrum.shape[-1])
     return np.fft.irfft(spectrum * np.exp(-2 * (np.pi * spread_periods * harmonics) ** 2), values.shape[-1])
 
 
 def aligned[Design: (Floats, Singles)](design: Design) -> Design:
-    """The design rolled so that its widest ridge is centred on the origin. Rolling changes no efficiency."""
+    """Roll a design so that its widest ridge is centred on the origin, which changes no efficiency."""
     starts, lengths = runs(design)
     if not len(starts):
         return design

@@ -54,7 +54,7 @@ def shifted(pattern: Pattern, start: float) -> Pattern:
 
 
 def of_cells(fills: Floats, orders: int, bias: float) -> tuple[Complexes, Pullback]:
-    """Each point takes the largest fill within the bias of it, or the smallest, so grey cells move too."""
+    """Give the series of equal cells. Under a bias, a point takes the most or the least fill in reach."""
     cells = len(fills)
     if not bias:
         return cell_series(fills, orders), lambda by_series: cell_gradient(by_series, cells)

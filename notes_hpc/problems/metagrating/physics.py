@@ -50,7 +50,7 @@ class GratingPhysics(GratingSpecification):
     why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
     def project(self, logits: ArrayLike) -> Floats:
-        """1 where a logit is positive, but for the fewest cells that the limits on ridges and gaps need."""
+        """Give 1 where a logit is positive, but for the fewest cells that the feature limits need."""
         batch = self.as_batch(logits, "logits")
         if not (self.min_ridge_nm or self.min_gap_nm):
             return (batch > 0).astype(np.float64)
@@ -187,7 +187,7 @@ class GratingPhysics(GratingSpecification):
         return "solver = 'meent' gives no gradient: use 'auto' or 'modal'" if self.solver == "meent" else ""
 
     def ridges_nm(self, design: ArrayLike) -> Floats:
-        """Each ridge's [start, end]. One that crosses the period's end is one row, which ends beyond it."""
+        """Give each ridge's [start, end]. One that crosses the period's end ends beyond it."""
         return ridges_of(self._cells_of(design)) * self.stack.period_nm
 
     def evaluate_ridges(self, ridges_nm: ArrayLike, *, thickness_nm: float | None = None) -> float:
@@ -205,13 +205,13 @@ class GratingPhysics(GratingSpecification):
         ), widths
 
     def narrowest_nm(self, ridges_nm: ArrayLike) -> tuple[float, float]:
-        """The narrowest ridge and gap, around the period. In a uniform layer both are the period."""
+        """Give the narrowest ridge and gap, around the period. In a uniform layer both are the period."""
         widths = self._widths(ridges_nm)
         ridge, gap = widths.reshape(-1, 2).min(axis=0).tolist() if widths.all() else (1.0, 1.0)
         return ridge * self.stack.period_nm, gap * self.stack.period_nm
 
     def broken_rules(self, ridges_nm: ArrayLike) -> list[str]:
-        """Empty if the ridges keep both limits."""
+        """Give a sentence for each feature limit that the ridges break."""
         limits_nm = {"ridge": self.min_ridge_nm, "gap": self.min_gap_nm}
         return [
             f"a {name} of {width_nm:.6g} nm is under min_{name}_nm = {limit_nm:g}"

@@ -10,7 +10,7 @@ from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS, Con
 
 MAX_ORDERS = 3000
 USUAL_CELLS = 256
-_MAX_METAL_ORDERS = 900  # a metal needs the far slower solve by eigenmodes
+_MAX_METAL_ORDERS = 900  # a metal of low loss needs the far slower solve by eigenmodes
 _SHORT_PERIOD_WAVELENGTHS = 2.1
 _ORDERS_FOR_EDGES, _ORDERS_PER_PROPAGATING = 22, 3
 _LEAST_SLICES, _SLICES_PER_WAVELENGTH = 4, 4
@@ -18,27 +18,27 @@ _USUAL_OPTICAL_THICKNESS = 1.5  # in wavelengths: errors in the modes' phases ad
 
 
 def stretch_of(stack: Stack) -> float:
-    """How many times the period is longer than the short ones of steep deflectors; at least 1."""
+    """Give how many times the period is longer than the short ones of steep deflectors, at least 1."""
     return max(1.0, stack.period_nm / (_SHORT_PERIOD_WAVELENGTHS * stack.wavelength_nm))
 
 
 def default_cells(stack: Stack) -> int:
-    """256 for a short period, and twice as many each time that the period doubles."""
+    """Give 256 cells for a short period, and twice as many each time that the period doubles."""
     return int(USUAL_CELLS * 2 ** math.ceil(math.log2(stretch_of(stack))))
 
 
 def is_metal(stack: Stack) -> bool:
-    """Whether the ridges or the gaps have a negative permittivity."""
+    """Say whether the ridges or the gaps have a negative permittivity."""
     return any(index.imag >= index.real for index in (stack.index, stack.index_between_ridges))
 
 
 def most_orders(stacks: Iterable[Stack]) -> int:
-    """The finest truncation that is tried in search of a converged efficiency."""
+    """Give the finest truncation that is tried in search of a converged efficiency."""
     return _MAX_METAL_ORDERS if any(map(is_metal, stacks)) else MAX_ORDERS
 
 
 def search_orders(stack: Stack) -> int:
-    """The truncation at which a search explores, and from which a converged efficiency is sought."""
+    """Give the truncation at which a search explores, and from which a converged efficiency is sought."""
     # A metal beside the layer only reflects, but one within it has a skin that the orders must resolve.
     around = (
         stack.substrate_index,
@@ -54,7 +54,7 @@ def search_orders(stack: Stack) -> int:
 
 
 def taper_slices(stack: Stack) -> int:
-    """The steps of the staircase that stands for a sloping wall, at the search's truncation."""
+    """Give the number of steps that stand for a sloping wall, at the search's truncation."""
     index: float = max(stack.index.real, stack.index_between_ridges.real)
     return max(
         _LEAST_SLICES, math.ceil(_SLICES_PER_WAVELENGTH * index * stack.thickness_nm / stack.wavelength_nm)

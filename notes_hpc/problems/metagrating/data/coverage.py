@@ -68,7 +68,7 @@ def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) ->
 
 
 def data_around(problem: GratingSpecification, table: Mapping[str, Any]) -> dict[str, Any]:
-    """A [dataset] table, with the keys that it leaves out taken from the problem's cell of the lattice."""
+    """Complete a [dataset] table with the ranges of the lattice's box that holds the problem."""
     cell, stack = dict(_lattice_cell(problem)), problem.stack
     if _KEYS_WITH_UNITS & table.keys():  # what it says of lengths and indices is for the problem's own stack
         length_scale = stack.thickness_nm * stack.cover_index.real / cell["thickness_nm"]

@@ -19,6 +19,8 @@ _SOLVES_PER_DESIGN = 1000  # roughly, with the starts that miss the cut
 
 
 class PaperGratingRecipe(DatasetRecipe):
+    """Keeps the adjoint optima that pass `min_efficiency`, each at a random wavelength and angle."""
+
     periodic: ClassVar[bool] = True
     revision: ClassVar[int] = 2
     training_defaults: ClassVar[Mapping[str, Any]] = {

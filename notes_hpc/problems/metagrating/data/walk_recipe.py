@@ -30,6 +30,8 @@ _WIDTH_SOLVES, _POLISH_SOLVES = 24, 5
 
 
 class GratingRecipe(DatasetRecipe):
+    """Optimises a small population of deflectors along random walks through wavelength, angle and index."""
+
     periodic: ClassVar[bool] = True
     neutral_values: ClassVar[Mapping[str, object]] = {**USUAL_STACK, "extinction": 0}
     training_defaults: ClassVar[Mapping[str, Any]] = {
@@ -190,5 +192,5 @@ class GratingRecipe(DatasetRecipe):
 
 @lru_cache(maxsize=256)
 def shared_recipe(table_json: str) -> GratingRecipe:
-    """Thousands of a sweep's conditions come to one table, which is slow to check."""
+    """Build a recipe once for all the conditions of a sweep that share its table, which is slow to check."""
     return GratingRecipe(**json.loads(table_json))

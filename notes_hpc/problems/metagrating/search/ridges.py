@@ -25,26 +25,28 @@ class Shares:
         self._spare = 1 - count * float(self._least[:2].mean())
 
     def of(self, widths: Floats, first_step: float) -> Floats:
-        """Scaled, since L-BFGS takes a step of unit length before it knows any curvature."""
+        """Give the shares of these widths, scaled so that a unit step moves them by about `first_step`."""
         return np.maximum(widths - self._least, LEAST_SHARE) / first_step
 
     def widths(self, shares: Floats) -> Floats:
+        """Give the widths that these shares stand for, as fractions of the period."""
         return self._least + self._spare * shares / float(shares.sum())
 
     def gradient(self, shares: Floats, by_width: Floats) -> Floats:
+        """Carry a gradient by the widths back to the shares."""
         mean = float((by_width * shares).sum() / shares.sum())
         return (by_width - mean) * self._spare / float(shares.sum())
 
 
 def most_ridges(cells: int, min_cells: tuple[int, int]) -> int:
-    """That leave their edges room to move."""
+    """Give the most ridges that fit in the period and leave their edges room to move."""
     return max(1, cells // (sum(min_cells) + 2))
 
 
 def optimise_widths(
     solve: Solve, widths: Floats, *, min_width: ArrayLike, solves: int
 ) -> tuple[Floats, float]:
-    """The local optimum from `widths`, with none under `min_width`, and its efficiency.
+    """Give the local optimum from `widths`, with none under `min_width`, and its efficiency.
 
     The line search in progress may finish after `solves` are spent.
     """
