@@ -84,8 +84,9 @@ def methods(count: int) -> None:
     (plus, plus_seconds), (topopt, topopt_seconds) = np.transpose(found, (1, 2, 0))
     print(
         f"notes-plus {plus.mean():.2f}%, topopt {topopt.mean():.2f}%; notes-plus is behind by"
-        f" {(topopt - plus).max():.2f} points at most, and takes {plus_seconds.sum() / topopt_seconds.sum():.2f}"
-        f" times the CPU time ({(plus_seconds / topopt_seconds).max():.2f} at most)"
+        f" {(topopt - plus).max():.2f} points at most, and takes"
+        f" {plus_seconds.sum() / topopt_seconds.sum():.2f} times the CPU time"
+        f" ({(plus_seconds / topopt_seconds).max():.2f} at most)"
     )
 
 

@@ -12,7 +12,7 @@ _TOUCHING = 1e-12  # of the period: ridges that only rounding keeps apart are on
 
 
 def runs(design: Floats | Singles) -> tuple[Integers, Integers]:
-    """Give the first cell and the length of each ridge and gap, from a ridge on. A uniform design has none."""
+    """Give the first cell and the length of each ridge and gap, from a ridge on, if there are any."""
     solid = design > 0.5
     starts = np.flatnonzero(solid != np.roll(solid, 1))
     if len(starts) and not solid[starts[0]]:

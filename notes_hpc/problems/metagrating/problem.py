@@ -1,4 +1,4 @@
-"""The metagrating: a periodic layer of ridges that deflects a normally incident beam."""
+"""The metagrating: a periodic layer of ridges that sends light into chosen diffraction orders."""
 
 import json
 from collections.abc import Callable, Collection, Mapping
@@ -23,7 +23,7 @@ from notes_hpc.problems.refining import Refiner
 
 
 class Metagrating(GratingPhysics):
-    """Maximise the power that a wave, arriving through the substrate, sends into one transmitted order.
+    """Maximise the power that a wave, arriving through the substrate, sends into its target orders.
 
     A design is one period in equal cells, 1 for the material and 0 for a gap. This class joins the grating's
     physics to its searches, training data and exports, which are imported only when they are used.
