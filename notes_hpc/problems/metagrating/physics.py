@@ -18,8 +18,9 @@ from notes_hpc.problems.metagrating.resolution import check_reach, converge_orde
 from notes_hpc.problems.metagrating.specification import GratingSpecification
 from notes_hpc.problems.optics.convergence import GROWTH, LEAST_TRUNCATIONS, Converged
 from notes_hpc.problems.optics.diffraction import order_table
+from notes_hpc.problems.optics.problem import fills_of
 from notes_hpc.problems.optics.scoring import efficiencies
-from notes_hpc.problems.optics.tables import Light, ThicknessNm
+from notes_hpc.problems.optics.tables import Departures
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,13 +30,6 @@ if TYPE_CHECKING:
 
 _RULE_TOLERANCE_NM = 1e-6
 _PREPARED: set[tuple[object, ...]] = set()  # the kinds of solve whose kernels this process has loaded
-
-
-class _Departures(Light):
-    """The ways in which an analysis departs from a problem's own light and device."""
-
-    thickness_nm: ThicknessNm | None = None
-    edge_bias_nm: float = 0.0
 
 
 class GratingPhysics(GratingSpecification):
@@ -65,7 +59,7 @@ class GratingPhysics(GratingSpecification):
         """
         batch, objective = (
             self.as_batch(designs, "designs", fractions=True),
-            self._made(thickness_nm).objective,
+            self.made_with(thickness_nm).objective,
         )
         if self.solver != "meent":
             from notes_hpc.problems.metagrating.patterns import of_cells
@@ -90,7 +84,7 @@ class GratingPhysics(GratingSpecification):
             raise InputError(cause)
         batch, objective = (
             self.as_batch(designs, "designs", fractions=True),
-            self._made(thickness_nm).objective,
+            self.made_with(thickness_nm).objective,
         )
         efficiencies, by_design = np.empty(len(batch)), np.empty_like(batch)
         for row, design in enumerate(batch):
@@ -102,16 +96,6 @@ class GratingPhysics(GratingSpecification):
         fills = fills_of(self.as_batch(logits, "logits"))
         efficiencies, by_fills = self.evaluate_with_gradient(fills)
         return efficiencies, by_fills * fills * (1 - fills)
-
-    def _made(self, thickness_nm: float | None) -> Self:
-        """This grating at a definite thickness."""
-        if thickness_nm is not None:
-            return self.with_thickness(_Departures(thickness_nm=thickness_nm).thickness_nm or math.nan)
-        if self.scalars:
-            raise InputError(
-                "this grating's thickness is designed, so give thickness_nm: a run's is in its table"
-            )
-        return self
 
     def diffraction(self, design: ArrayLike, **departures: Any) -> "pd.DataFrame":
         """Give a row for each propagating order of a design, with its efficiency, direction and phase.
@@ -147,8 +131,8 @@ class GratingPhysics(GratingSpecification):
         return dict(zip(("Ex", "Ey", "Ez", "Hx", "Hy", "Hz"), fields, strict=True))
 
     def _device_at(self, departures: dict[str, Any]) -> Corner:
-        given = _Departures(**departures)
-        device = self._made(given.thickness_nm).device_under(given)._replace(bias_nm=given.edge_bias_nm)
+        given = Departures(**departures)
+        device = self.made_with(given.thickness_nm).device_under(given)._replace(bias_nm=given.edge_bias_nm)
         if max(map(abs, device.biases)) >= 1 / 4:
             raise InputError(
                 f"an edge_bias_nm of {given.edge_bias_nm:g} is not under a quarter of the period"
@@ -192,7 +176,7 @@ class GratingPhysics(GratingSpecification):
 
     def evaluate_ridges(self, ridges_nm: ArrayLike, *, thickness_nm: float | None = None) -> float:
         """Score ridges with exact edges, which may come in any order, overlap or wrap."""
-        return self._made(thickness_nm).objective.value(*self._pattern_of(ridges_nm))
+        return self.made_with(thickness_nm).objective.value(*self._pattern_of(ridges_nm))
 
     def _pattern_of(self, ridges_nm: ArrayLike) -> tuple["Pattern", Floats]:
         from notes_hpc.problems.metagrating.patterns import of_cells, of_widths, shifted
@@ -302,11 +286,6 @@ class GratingPhysics(GratingSpecification):
         device = self.nominal_objective.corners[0]  # under the first target's light
         series = device.series(of_cells, design)[0]
         return near_field.draw(axes, device.stack, series, device.slices(ridges_of(design)))
-
-
-def fills_of(logits: Floats) -> Floats:
-    """Give the grey fills that stand in for a thresholded design where a gradient is needed."""
-    return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
 def _kind_of(corner: Corner) -> tuple[bool, ...]:

@@ -15,9 +15,9 @@ from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.metagrating.data import coverage
-from notes_hpc.problems.metagrating.export.mask import MaskOptions
 from notes_hpc.problems.metagrating.export.sheet import export_grating
 from notes_hpc.problems.metagrating.physics import GratingPhysics
+from notes_hpc.problems.optics.masks import MaskOptions
 from notes_hpc.problems.optimisers import Optimiser, Space
 from notes_hpc.problems.refining import Refiner
 

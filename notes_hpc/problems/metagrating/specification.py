@@ -6,15 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 
 from pydantic import (
     Field,
-    PlainSerializer,
     PrivateAttr,
     StrictFloat,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
 )
 
-from notes_hpc.arrays import Complexes
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import USUAL_SOLVES
 from notes_hpc.problems.metagrating import period, resolution
@@ -22,27 +18,17 @@ from notes_hpc.problems.metagrating.objective import Corner, Objective, Taper
 from notes_hpc.problems.metagrating.stack import Stack
 from notes_hpc.problems.optics.problem import CORNER_LISTS, OWN_LIGHT, USUAL_DEVICE, OpticalProblem, Variation
 from notes_hpc.problems.optics.scoring import Reading, Scoring
-from notes_hpc.problems.optics.tables import SIDES, Light, Target
+from notes_hpc.problems.optics.tables import OR_AUTO, SIDES, Light, Target
 
 MAX_CELLS, MAX_SOLVES = 65_536, 1024
 _SOLVES_PER_LIGHT = 8000
 USUAL_STACK: Mapping[str, Any] = {**USUAL_DEVICE, "order": 1}
 
 
-def _auto_or_number(orders: object, check_number: ValidatorFunctionWrapHandler) -> object:
-    """Accept "auto". A plain union would report every bad number twice, once as not being "auto"."""
-    return orders if orders == "auto" else check_number(orders)
-
-
 if TYPE_CHECKING:
     type Orders = int | Literal["auto"]
 else:
-    Orders = Annotated[
-        int,
-        Field(ge=1, le=resolution.MAX_ORDERS),
-        WrapValidator(_auto_or_number),
-        PlainSerializer(lambda orders: orders),
-    ]
+    Orders = Annotated[int, Field(ge=1, le=resolution.MAX_ORDERS), *OR_AUTO]
 
 
 class _Resolved(NamedTuple):
@@ -81,19 +67,6 @@ class GratingSpecification(OpticalProblem):
     solver: Literal["auto", "modal", "meent"] = "auto"
 
     _resolved: _Resolved = PrivateAttr()
-
-    def merit(self, amplitudes: Complexes) -> float:
-        """Define this in a subclass to maximise your own function of the targets' complex amplitudes.
-
-        `amplitudes` has the shape (targets, 2): each target's part in the incident polarisation, and its
-        crossed part. The squares of their magnitudes add up to the target's efficiency.
-        """
-        raise NotImplementedError
-
-    @property
-    def has_own_merit(self) -> bool:
-        """Whether a subclass defines `merit`."""
-        return type(self).merit is not GratingSpecification.merit
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -199,11 +172,7 @@ class GratingSpecification(OpticalProblem):
         """Give the same grating with `orders = "auto"`. Its scores are NaN where they do not converge."""
         return self._with(lambda one: one.at_orders(self._resolved.search_orders), orders="auto")
 
-    def with_scalars(self, values: Mapping[str, Any]) -> Self:
-        return self.with_thickness(values["thickness_nm"]) if self.scalars else self
-
     def with_thickness(self, thickness_nm: float) -> Self:
-        """Give the same grating with the patterned layer at this thickness."""
         return self._with(lambda one: one.at_thickness(thickness_nm), thickness_nm=thickness_nm)
 
     def with_period(self, period_nm: float) -> Self:

@@ -1,6 +1,7 @@
 """What every patterned layer in a stack has: its materials, its light, its targets and its corners."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from contextvars import copy_context
 from itertools import product
@@ -8,8 +9,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field, PrivateAttr, StrictFloat
 
+from notes_hpc.arrays import Complexes, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.optics.light import Polarisation
@@ -18,6 +21,7 @@ from notes_hpc.problems.optics.tables import (
     WAVELENGTH_RANGE_NM,
     AnyCasePolarisation,
     AzimuthDeg,
+    Departures,
     IncidenceDeg,
     Layer,
     Light,
@@ -57,6 +61,11 @@ class Variation(NamedTuple):
 
 
 _NOMINAL = Variation()
+
+
+def fills_of(logits: Floats) -> Floats:
+    """Give the grey fills that stand in for a thresholded design where a gradient is needed."""
+    return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
 def _usual(name: str) -> Any:
@@ -118,6 +127,36 @@ class OpticalProblem(Problem):
             if isinstance(thickness, ThicknessRange)
             else (thickness, thickness)
         )
+
+    def with_scalars(self, values: Mapping[str, Any]) -> Self:
+        return self.with_thickness(values["thickness_nm"]) if self.scalars else self
+
+    @abstractmethod
+    def with_thickness(self, thickness_nm: float) -> Self:
+        """Give the same device with the patterned layer at this thickness."""
+
+    def made_with(self, thickness_nm: float | None) -> Self:
+        """Give the device at a definite thickness, which is required if it is designed."""
+        if thickness_nm is not None:
+            return self.with_thickness(Departures(thickness_nm=thickness_nm).thickness_nm or math.nan)
+        if self.scalars:
+            raise InputError(
+                "this device's thickness is designed, so give thickness_nm: a run's is in its table"
+            )
+        return self
+
+    def merit(self, amplitudes: Complexes) -> float:
+        """Define this in a subclass to maximise your own function of the targets' complex amplitudes.
+
+        `amplitudes` has the shape (targets, 2): each target's part in the incident polarisation, and its
+        crossed part. The squares of their magnitudes add up to the target's efficiency.
+        """
+        raise NotImplementedError
+
+    @property
+    def has_own_merit(self) -> bool:
+        """Whether a subclass defines `merit`."""
+        return type(self).merit is not OpticalProblem.merit
 
     def index_of(self, material: Material, wavelength_nm: float) -> complex:
         """Give a material's n + ik, from the file that the job found if it names one."""

@@ -69,6 +69,14 @@ else:
     ]
 
 
+def _auto_or_number(value: object, check_number: ValidatorFunctionWrapHandler) -> object:
+    """Accept "auto". A plain union would report every bad number twice, once as not being "auto"."""
+    return value if value == "auto" else check_number(value)
+
+
+OR_AUTO = WrapValidator(_auto_or_number), PlainSerializer(lambda value: value)  # annotates a truncation
+
+
 class Light(Settings):
     """The ways in which a plane wave differs from its problem's own."""
 
@@ -76,6 +84,13 @@ class Light(Settings):
     incidence_deg: IncidenceDeg | None = None
     azimuth_deg: AzimuthDeg | None = None
     polarisation: AnyCasePolarisation | None = None
+
+
+class Departures(Light):
+    """The ways in which an analysis departs from a problem's own light and device."""
+
+    thickness_nm: ThicknessNm | None = None
+    edge_bias_nm: float = 0.0
 
 
 class Target(Light):

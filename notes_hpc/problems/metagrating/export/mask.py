@@ -2,63 +2,20 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field, field_validator
 
 from notes_hpc.arrays import Floats, Integers
 from notes_hpc.errors import InputError
 from notes_hpc.files.limits import check_file_size
-from notes_hpc.problems.exports import Affects, ExportOptions, bytes_written_by
+from notes_hpc.problems.exports import bytes_written_by
+from notes_hpc.problems.optics.masks import MAX_NUMBER, MaskOptions, add_text
 
-# The format keeps these in signed integers of two bytes, and coordinates in four.
-_MAX_NUMBER = 2**15 - 1
-_MAX_COORDINATE = 2**31 - 1
-_MAX_TEXT_CHARACTERS = 500  # of one text, which the format limits to 512
 _MAX_FILE_MIB = 16
-
-type _Number = Annotated[int, Field(ge=0, le=_MAX_NUMBER)]
-type _Length = Annotated[float, Field(gt=0)]
-
-
-class MaskOptions(ExportOptions):
-    """The grid, layer, tone and size of a GDSII mask."""
-
-    formats = ("gds",)
-
-    grid_nm: Annotated[float, Affects(("gds",))] = Field(
-        1.0, ge=0.001, le=10_000, description="edges snap to this.  [default: 1]"
-    )
-    layer: Annotated[tuple[_Number, _Number], Affects(("gds",), "N[/N]")] = Field(
-        (1, 0), description="layer and datatype.  [default: 1/0]"
-    )
-    tone: Annotated[Literal["ridges", "gaps"], Affects(("gds",), "ridges|gaps")] = Field(
-        "ridges", description="what is drawn.  [default: ridges]"
-    )
-    aperture_um: Annotated[tuple[_Length, _Length], Affects(("gds",), "X[xY]")] = Field(
-        (100.0, 100.0), description="the area to fill.  [default: 100]"
-    )
-
-    @field_validator("layer", mode="before")
-    @classmethod
-    def _read_layer(cls, value: Any) -> Any:
-        return _pair(value, "/", second=0)
-
-    @field_validator("aperture_um", mode="before")
-    @classmethod
-    def _read_aperture(cls, value: Any) -> Any:
-        return _pair(value, "x", second=value)
-
-
-def _pair(value: Any, between: str, second: Any) -> Any:
-    if isinstance(value, str) and len(parts := re.split(between, value, flags=re.IGNORECASE)) > 1:
-        return parts
-    return value if isinstance(value, tuple | list) else (value, second)
 
 
 @dataclass
@@ -71,15 +28,12 @@ class Mask:
 
     def __post_init__(self) -> None:
         grid_nm, (width_um, length_um) = self.options.grid_nm, self.options.aperture_um
-        # Foundries expect a database unit of 1 nm, which serves any grid of whole nanometres.
-        self.unit_nm = 1.0 if grid_nm.is_integer() else grid_nm
-        if max(width_um, length_um) * 1e3 / self.unit_nm > _MAX_COORDINATE:
-            raise InputError(f"GDSII reaches {_MAX_COORDINATE * self.unit_nm / 1e3:,.0f} um on this grid")
+        self.unit_nm = self.options.checked_unit_nm()
         self.periods = math.floor(width_um * 1e3 / self.period_nm + 1e-9)
         self.length_nm = round(length_um * 1e3 / grid_nm) * grid_nm
-        if not (1 <= self.periods <= _MAX_NUMBER and self.length_nm):
+        if not (1 <= self.periods <= MAX_NUMBER and self.length_nm):
             raise InputError(
-                f"an aperture of {width_um:g} x {length_um:g} um must hold 1 to {_MAX_NUMBER:,} periods of"
+                f"an aperture of {width_um:g} x {length_um:g} um must hold 1 to {MAX_NUMBER:,} periods of"
                 f" {self.period_nm:g} nm, and be as long as the grid"
             )
 
@@ -107,10 +61,7 @@ class Mask:
         spacing_um = self.period_nm / 1e3, self.length_nm / 1e3
         top.add(gdstk.Reference(period, columns=self.periods, rows=1, spacing=spacing_um))
         lines = [f"period_nm = {self.period_nm!r}", f"thickness_nm = {thickness_nm!r}"]
-        lines += [line for note in notes for line in textwrap.wrap(note, _MAX_TEXT_CHARACTERS)]
-        for number, line in enumerate(lines):
-            y_um = self.length_nm / 1e3 * (1 - (number + 1) / (len(lines) + 1))
-            top.add(gdstk.Label(line, (0, y_um), "w", layer=self.options.layer[0]))
+        add_text(top, [*lines, *notes], self.length_nm, self.options.layer[0])
         return bytes_written_by(library.write_gds)
 
     def facts(self) -> dict[str, object]:

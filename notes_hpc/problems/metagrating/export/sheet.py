@@ -1,21 +1,20 @@
 """A grating as a mask, with what its maker and its user need to know."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.exports import Exported, Sheet
-from notes_hpc.problems.metagrating.export.mask import Mask, MaskOptions
+from notes_hpc.problems.metagrating.export.mask import Mask
 from notes_hpc.problems.metagrating.export.snapping import snap
 from notes_hpc.problems.metagrating.period import exit_angle_deg
 from notes_hpc.problems.metagrating.physics import GratingPhysics
-from notes_hpc.problems.optics.materials import Material
+from notes_hpc.problems.optics.masks import MaskOptions, stack_facts
 from notes_hpc.problems.optics.problem import OWN_LIGHT
-from notes_hpc.problems.optics.tables import SIDES, Layer, Light, Target
+from notes_hpc.problems.optics.tables import SIDES, Light, Target
 
 _POLARISATIONS = {
     "TM": "p, with E in the plane of incidence",
@@ -100,19 +99,6 @@ def _optics(grating: GratingPhysics) -> Sheet:
 
 
 def _stack(grating: GratingPhysics) -> dict[str, object]:
-    stack = grating.stack
-
-    def medium(material: Material) -> str:
-        index = grating.index_of(material, stack.wavelength_nm)
-        name = f"{Path(material).name}, " if isinstance(material, str) else ""
-        return f"{name}index {index.real:.10g}" + (f" + {index.imag:.6g}i" if index.imag else "")
-
-    def layers(place: str, listed: Sequence[Layer]) -> dict[str, str]:
-        return {
-            f"layer {number} {place} the ridges": f"{medium(one.material)}, {one.thickness_nm:.10g} nm thick"
-            for number, one in enumerate(listed, start=1)
-        }
-
     walls = "vertical walls"
     if grating.sidewall_deg:
         walls = (
@@ -120,16 +106,8 @@ def _stack(grating: GratingPhysics) -> dict[str, object]:
             f" {'narrow' if grating.sidewall_deg > 0 else 'widen'} them towards the cover."
             " Their edges are given at mid-height"
         )
-    return {
-        "listed": f"as the light meets it, with indices at {stack.wavelength_nm:.10g} nm",
-        "substrate": medium(grating.substrate),
-        **layers("before", grating.layers_before),
-        "ridges": f"{medium(grating.material)}, {stack.thickness_nm:.10g} nm thick, with {walls}",
-        "gaps": medium(grating.cover if grating.gap is None else grating.gap),
-        **layers("after", grating.layers_after),
-        "cover": medium(grating.cover),
-        "period": f"{stack.period_nm:.10g} nm along x, in which the cells count up",
-    }
+    period = f"{grating.stack.period_nm:.10g} nm along x, in which the cells count up"
+    return stack_facts(grating, "ridges", walls) | {"period": period}
 
 
 def _beam(grating: GratingPhysics, target: Target) -> dict[str, object]:

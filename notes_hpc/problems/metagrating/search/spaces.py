@@ -11,7 +11,8 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems import scalars
 from notes_hpc.problems.metagrating import patterns
 from notes_hpc.problems.metagrating.geometry import design_of
-from notes_hpc.problems.metagrating.physics import GratingPhysics, fills_of
+from notes_hpc.problems.metagrating.physics import GratingPhysics
+from notes_hpc.problems.optics.problem import fills_of
 from notes_hpc.problems.optimisers import Space
 
 # Of a worst case, in efficiency. A descent follows the first to near an optimum, and the second into it.
