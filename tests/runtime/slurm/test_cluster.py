@@ -138,7 +138,7 @@ def test_ray_spans_both_nodes(slurm, write_job, undisturbed, out, tmp_path):
     job = write_job(STAND_IN + f"[sweep]\nproblem = [{{ log = '{log}', sleep_seconds = 0.1 }}]")
     options = ["--nodes=2", "--cpus-per-task=1", ROOT / "slurm/ray.sbatch", job, out, "--grain", "population"]
     # To Ray, the nodes then look full, as when other jobs share them. PrivateData hides them from scontrol.
-    stand_in(tmp_path, "scontrol", "exit 1")
+    stand_in(tmp_path, "scontrol", 'case "$*" in *node*) exit 1;; esac; exec /usr/bin/scontrol "$@"')
     variables = f"RAY_memory_usage_threshold=0.001,PATH={tmp_path}:{Path(sys.executable).parent}:/usr/bin"
     job_id = slurm.sbatch(tmp_path, f"--export=ALL,{variables}", *options)
     slurm.drain()
