@@ -91,7 +91,7 @@ def run(*command, **variables):
 def test_ranks_agree_with_the_direct_solver_and_each_other(ranks):
     done = run(*mpiexec(ranks), sys.executable, "-m", "mpi4py", "-c", ON_RANKS, **LOCAL_MPI)
     assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout.splitlines()[0])  # under Open MPI, colour codes follow
+    report = json.loads(done.stdout.replace("\x1b[0m", ""))  # under Open MPI, every rank resets the colour
     assert report["truss"]["iterations"] > 3
     for name, case in report.items():
         assert case["error"] < 1e-6, name
