@@ -23,6 +23,7 @@ LONGEST_FILES = (
     "test_ray",
     "test_simd",
     "test_objects",
+    "test_compiling",
 )
 
 

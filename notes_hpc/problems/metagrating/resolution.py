@@ -49,7 +49,7 @@ def search_orders(stack: Stack) -> int:
     propagating = index * stack.period_nm / stack.wavelength_nm
     optical_thickness = stack.index.real * stack.thickness_nm / stack.wavelength_nm
     for_thickness = min(2, max(1, optical_thickness / _USUAL_OPTICAL_THICKNESS) ** (1 / 3))
-    orders = for_thickness * (_ORDERS_FOR_EDGES + _ORDERS_PER_PROPAGATING * propagating)
+    orders: float = for_thickness * (_ORDERS_FOR_EDGES + _ORDERS_PER_PROPAGATING * propagating)
     return 4 * math.ceil(orders / 4) - 1  # then 2 orders + 1 all but fills the solver's tiles of 8
 
 

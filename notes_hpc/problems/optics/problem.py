@@ -243,12 +243,14 @@ class OpticalProblem(Problem):
             )
         redder_nm = self.wavelength_offset_nm or (0.0,)
         colours = zip(redder_nm, self.offset_materials or [None] * len(redder_nm), strict=True)
-        others = (
-            self.thickness_offset_nm or (0.0,),
-            self.polarisations or (None,),
-            self.edge_bias_nm or (0.0,),
+        polarisations: tuple[Polarisation | None, ...] = self.polarisations or (None,)
+        combinations = product(
+            colours, self.thickness_offset_nm or (0.0,), polarisations, self.edge_bias_nm or (0.0,)
         )
-        return [Variation(*colour, *rest) for colour, rest in product(colours, product(*others))]
+        return [
+            Variation(offset_nm, material, thicker_nm, polarisation, bias_nm)
+            for (offset_nm, material), thicker_nm, polarisation, bias_nm in combinations
+        ]
 
     def _has_several_lights(self) -> bool:
         return any(target.wavelength_nm not in (None, self.wavelength_nm) for target in self.targets or ())
