@@ -34,6 +34,8 @@ def train(cells: int, scalars: Ranges, solves: Solves, options: Options, random:
         return np.random.default_rng([noise_seed, step]).uniform(-1, 1, (options.population, cells))
 
     for step in range(int(state["step"]), steps):
+        if solves.remaining <= GRADIENT_SOLVES * options.population:  # a small budget also pays to confirm
+            break
         steepness = float(np.interp(step, (0, steps), _STEEPNESS_RANGE))
         gradients = _gradients(state, noise(step), steepness, solves)
         state = _adam_step(state, gradients, _RATE_SUM / steps)

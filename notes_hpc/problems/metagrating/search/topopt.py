@@ -11,7 +11,7 @@ from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.metagrating.resolution import stretch_of
 from notes_hpc.problems.metagrating.search.descent import descend, polish_and_score
 from notes_hpc.problems.metagrating.search.starts import random_start
-from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Options, Solves, lbfgs, loss_in
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, Options, Solves, lbfgs, loss_in
 from notes_hpc.problems.scalars import random_angles
 
 _BLUR_PERIODS, _START_BLUR_PERIODS = 0.01, 0.02  # of a short period
@@ -24,7 +24,11 @@ def descend_widths(
     problem: GratingPhysics, solves: Solves, options: Options, random: np.random.Generator
 ) -> None:
     """Run L-BFGS on the widths of a random number of ridges, and then flip whole cells beside their edges."""
-    descend(problem, solves, random_start(problem, random), math.inf)
+    start = random_start(problem, random)
+    if solves.remaining < SOLVES_TO_DESCEND:
+        solves.losses(start[None], "widths")
+    else:
+        descend(problem, solves, start, math.inf)
 
 
 def descend_cells(
