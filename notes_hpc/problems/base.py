@@ -70,6 +70,11 @@ class Problem(Settings, ABC):
         """The shape of one design's array of cells."""
 
     @property
+    def objective_label(self) -> str:
+        """What pictures call the objective: `objective_name`, unless the settings change its meaning."""
+        return self.objective_name
+
+    @property
     def corners(self) -> int:
         """The number of solves that one design's objective takes. Each counts against a budget."""
         return 1

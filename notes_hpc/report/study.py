@@ -81,7 +81,9 @@ class Condition:
     @property
     def objective_name(self) -> str:
         """What to call the objective in labels."""
-        return (built_in(self.kind) or Problem).objective_name
+        return (
+            self.problem.objective_label if self.problem else (built_in(self.kind) or Problem).objective_name
+        )
 
     @property
     def identity(self) -> Labels:

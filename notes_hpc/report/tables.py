@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.kinds import built_in
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.naming import Naming, describe, distinguishing_keys
 from notes_hpc.report.payback import compare_with_topopt
@@ -40,7 +42,7 @@ def metric_names(groups: list[SeedGroup]) -> list[str]:
 
 def other_measures(groups: list[SeedGroup]) -> list[str]:
     """Return the metrics in the objective's own unit, or none if they all only repeat it."""
-    prefix = f"{groups[0].condition.objective_name}_"
+    prefix = f"{(built_in(groups[0].condition.kind) or Problem).objective_name}_"
     names = [
         name for name in metric_names(groups) if name.startswith(prefix) or name.endswith(_CASE_SUFFIXES)
     ]

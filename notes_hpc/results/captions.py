@@ -1,4 +1,4 @@
-"""What is shown beside a run's objective: its converged value and its narrowest feature."""
+"""What is shown beside a run's objective: its converged value, narrowest feature and designed thickness."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,9 +15,8 @@ def qualifiers(row: Mapping[str, Any]) -> dict[str, float | str]:
             found["objective_converged"] = "not reached"
         elif abs(limit - objective) > _SHOWN_DIFFERENCE * abs(objective):
             found["objective_converged"] = limit
-    if (narrowest_nm := row.get("narrowest_feature_nm")) is not None:
-        found["narrowest_feature_nm"] = round(narrowest_nm, 1)
-    return found
+    lengths = ("thickness_nm", "narrowest_feature_nm")
+    return found | {name: round(row[name], 1) for name in lengths if row.get(name) is not None}
 
 
 def caption(objective_name: str, row: Mapping[str, Any]) -> str:

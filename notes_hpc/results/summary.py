@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_PICTURED = 24
+_TITLE_CHARACTERS = 56  # in a line
 _NOTABLE_SHARE_OF_FAILED_SOLVES = 0.1
 
 
@@ -93,8 +94,8 @@ def picture_best(
             if "." in key and value == value
         ]
         lines = [
-            *textwrap.wrap(", ".join(labels), 64, max_lines=3),
-            caption(problem.objective_name, runs[row["best run"]]["row"]),
+            *textwrap.wrap(", ".join(labels), _TITLE_CHARACTERS, max_lines=3),
+            *textwrap.wrap(caption(problem.objective_label, runs[row["best run"]]["row"]), _TITLE_CHARACTERS),
         ]
         axes.set_title("\n".join(lines), fontsize=9, parse_math=False)
     content = io.BytesIO()
