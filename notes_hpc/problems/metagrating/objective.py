@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.errors import InputError
 from notes_hpc.problems.metagrating.geometry import moved_ridges
-from notes_hpc.problems.metagrating.resolution import converge_orders
+from notes_hpc.problems.metagrating.resolution import converge_orders, most_orders, needed_orders
 from notes_hpc.problems.metagrating.stack import Stack
 from notes_hpc.problems.optics.convergence import Converged
 from notes_hpc.problems.optics.scoring import Scoring
@@ -50,6 +51,17 @@ class Corner(NamedTuple):
             return (self.bias_nm / stack.period_nm,)
         biases_nm = self.bias_nm + taper.slope * stack.thickness_nm * taper.depths(stack.orders)
         return tuple((biases_nm / stack.period_nm).tolist())
+
+    def check(self) -> None:
+        """Refuse a thickness or an edge bias that a caller has changed beyond what the device can bear."""
+        thickness_nm = self.stack.thickness_nm
+        if thickness_nm <= 0:
+            raise InputError(f"thickness_offset_nm = {self.thicker_nm:g} leaves nothing of this thickness")
+        if max(map(abs, self.biases)) >= 1 / 4:
+            walls = f", with sidewall_deg over {thickness_nm:g} nm," if self.taper.slope else ""
+            raise InputError(
+                f"an edge_bias_nm of {self.bias_nm:g}{walls} moves edges by a quarter of the period or more"
+            )
 
     def at_orders(self, orders: int) -> Self:
         """Give the same solve at another truncation."""
@@ -96,6 +108,8 @@ class Objective(NamedTuple):
         if not self.converges:
             return Converged(amplitudes_of(self), self.corners[0].stack.orders)
         stacks = [corner.stack for corner in self.corners]
+        if needed_orders(stacks[0].orders) > most_orders(stacks):  # the largest solves would be in vain
+            return Converged(np.full((len(self.scoring.readings), 2), math.nan, complex), stacks[0].orders)
         return converge_orders(
             lambda orders: amplitudes_of(self.at_orders(orders)), self.scoring.scores, stacks
         )

@@ -26,6 +26,11 @@ def checked_period_nm(stack: Stack, angle_deg: float | None, period_nm: float | 
             raise InputError("angle_deg or period_nm is required")
         if not order:
             raise InputError("order = 0 deflects nothing, so angle_deg cannot set the period: give period_nm")
+        if stack.cover_index.imag:
+            raise InputError(
+                "the cover absorbs, so no order leaves into it and angle_deg cannot set the period:"
+                " give period_nm"
+            )
         period_nm = _period_for_angle_nm(stack, angle_deg)
     longest_nm = stack.wavelength_nm * max(
         _MAX_PERIOD_WAVELENGTHS, abs(order) / cover / math.sin(math.radians(_LEAST_DEFLECTION_DEG))

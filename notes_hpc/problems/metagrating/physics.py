@@ -1,6 +1,7 @@
 """A grating's designs, their scores and their pictures, apart from how it is searched or exported."""
 
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from notes_hpc.problems.base import Cost, Problem
 from notes_hpc.problems.metagrating import solve_cost
 from notes_hpc.problems.metagrating.drawing import draw_section
 from notes_hpc.problems.metagrating.geometry import first_edge, ridges_of, widths_of
-from notes_hpc.problems.metagrating.objective import Corner
+from notes_hpc.problems.metagrating.objective import Corner, Objective
 from notes_hpc.problems.metagrating.period import propagates
 from notes_hpc.problems.metagrating.resolution import check_reach, converge_orders, most_orders
 from notes_hpc.problems.metagrating.specification import GratingSpecification
@@ -43,6 +44,15 @@ class GratingPhysics(GratingSpecification):
     device_members = ("shape", "stack")
     why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
+    @property
+    def objective_label(self) -> str:
+        if self.objective_name != GratingPhysics.objective_name:
+            return self.objective_name
+        if self.has_own_merit:
+            return "merit"
+        has_shares = any(target.share != 1 for target in self.targets or ())
+        return "efficiency over share" if has_shares else self.objective_name
+
     def project(self, logits: ArrayLike) -> Floats:
         """Give 1 where a logit is positive, but for the fewest cells that the feature limits need."""
         batch = self.as_batch(logits, "logits")
@@ -57,10 +67,7 @@ class GratingPhysics(GratingSpecification):
 
         A problem that designs its thickness must be told one.
         """
-        batch, objective = (
-            self.as_batch(designs, "designs", fractions=True),
-            self.made_with(thickness_nm).objective,
-        )
+        batch, objective = self.as_batch(designs, "designs", fractions=True), self._objective_at(thickness_nm)
         if self.solver != "meent":
             from notes_hpc.problems.metagrating.patterns import of_cells
 
@@ -82,10 +89,7 @@ class GratingPhysics(GratingSpecification):
 
         if cause := self.why_no_gradient():
             raise InputError(cause)
-        batch, objective = (
-            self.as_batch(designs, "designs", fractions=True),
-            self.made_with(thickness_nm).objective,
-        )
+        batch, objective = self.as_batch(designs, "designs", fractions=True), self._objective_at(thickness_nm)
         efficiencies, by_design = np.empty(len(batch)), np.empty_like(batch)
         for row, design in enumerate(batch):
             efficiencies[row], by_design[row] = objective.with_gradient(of_cells, design)
@@ -122,22 +126,24 @@ class GratingPhysics(GratingSpecification):
         from notes_hpc.problems.metagrating.patterns import of_cells
 
         device, cells = self._device_at(departures), self._cells_of(design)
+        x_nm, z_nm = _positions("x_nm", x_nm), _positions("z_nm", z_nm)
         if self.orders == "auto":
             device = device.at_orders(self._respond(device, of_cells, cells).truncation)
-        x_nm, z_nm = (np.array(values, np.float64, ndmin=1) for values in (x_nm, z_nm))
-        if x_nm.ndim > 1 or z_nm.ndim > 1 or not (np.isfinite(x_nm).all() and np.isfinite(z_nm).all()):
-            raise InputError("x_nm and z_nm must each be a list of finite numbers")
         fields = near_field.fields(device.stack, device.series(of_cells, cells)[0], x_nm, z_nm)
         return dict(zip(("Ex", "Ey", "Ez", "Hx", "Hy", "Hz"), fields, strict=True))
 
     def _device_at(self, departures: dict[str, Any]) -> Corner:
         given = Departures(**departures)
         device = self.made_with(given.thickness_nm).device_under(given)._replace(bias_nm=given.edge_bias_nm)
-        if max(map(abs, device.biases)) >= 1 / 4:
-            raise InputError(
-                f"an edge_bias_nm of {given.edge_bias_nm:g} is not under a quarter of the period"
-            )
+        device.check()
         return device
+
+    def _objective_at(self, thickness_nm: float | None) -> Objective:
+        objective = self.made_with(thickness_nm).objective
+        if thickness_nm is not None:
+            for corner in objective.corners:
+                corner.check()
+        return objective
 
     def _respond(self, device: Corner, pattern: "Pattern", vector: Floats) -> Converged:
         """The (side, polarisation, order) amplitudes of the device's orders, converged under "auto"."""
@@ -164,7 +170,7 @@ class GratingPhysics(GratingSpecification):
         return order_table(amplitudes, orders, stack.wavevectors(), indices, stack.polarisation)
 
     def _cells_of(self, design: ArrayLike) -> Floats:
-        cells: Floats = self.as_batch(np.asarray(design)[None], "design", fractions=True)[0]
+        cells: Floats = self.as_batch([design], "design", fractions=True)[0]
         return cells
 
     def why_no_gradient(self) -> str:
@@ -176,7 +182,7 @@ class GratingPhysics(GratingSpecification):
 
     def evaluate_ridges(self, ridges_nm: ArrayLike, *, thickness_nm: float | None = None) -> float:
         """Score ridges with exact edges, which may come in any order, overlap or wrap."""
-        return self.made_with(thickness_nm).objective.value(*self._pattern_of(ridges_nm))
+        return self._objective_at(thickness_nm).value(*self._pattern_of(ridges_nm))
 
     def _pattern_of(self, ridges_nm: ArrayLike) -> tuple["Pattern", Floats]:
         from notes_hpc.problems.metagrating.patterns import of_cells, of_widths, shifted
@@ -286,6 +292,13 @@ class GratingPhysics(GratingSpecification):
         device = self.nominal_objective.corners[0]  # under the first target's light
         series = device.series(of_cells, design)[0]
         return near_field.draw(axes, device.stack, series, device.slices(ridges_of(design)))
+
+
+def _positions(name: str, values: ArrayLike) -> Floats:
+    with suppress(TypeError, ValueError):
+        if (positions := np.array(values, np.float64, ndmin=1)).ndim == 1 and np.isfinite(positions).all():
+            return positions
+    raise InputError(f"{name} must be a list of finite numbers")
 
 
 def _kind_of(corner: Corner) -> tuple[bool, ...]:

@@ -71,9 +71,14 @@ def converge_orders(
     return converge(solve, scores_of, stacks[0].orders, most_orders(stacks), is_erratic=is_erratic)
 
 
+def needed_orders(first: int) -> int:
+    """Give the least truncation at which an efficiency can be shown to have converged, from `first` on."""
+    return math.ceil(first * GROWTH ** (LEAST_TRUNCATIONS - 1)) + 1
+
+
 def check_reach(first: int, limit: int) -> None:
     """Refuse a grating whose efficiency cannot be shown to converge between these truncations."""
-    if (needed := math.ceil(first * GROWTH ** (LEAST_TRUNCATIONS - 1)) + 1) > limit:
+    if (needed := needed_orders(first)) > limit:
         raise InputError(
             f"orders = 'auto' would need at least {needed:,} orders to converge, and its limit here is"
             f" {limit:,}: the period is too long for this index. Give orders a number to accept the error"

@@ -1,11 +1,14 @@
 """From the amplitudes of a device's target orders to its objective, and back for the gradient."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.errors import RunError
+from notes_hpc.settings import brief
 
 type Merit = Callable[[Complexes], float]  # of one corner's (targets, 2) amplitudes
 
@@ -41,9 +44,7 @@ class Scoring(NamedTuple):
         """Give each reading's efficiency over its share, or else each corner's merit."""
         if self.merit:
             corners = amplitudes.reshape(-1, self.targets, 2)
-            return np.array(
-                [self.merit(one.copy()) if np.isfinite(one).all() else np.nan for one in corners], float
-            )
+            return np.array([_merit_of(self.merit, one) for one in corners])
         return np.asarray(efficiencies(amplitudes) / [reading.share for reading in self.readings])
 
     def value(self, amplitudes: Complexes) -> float:
@@ -79,6 +80,16 @@ class Scoring(NamedTuple):
 def efficiencies(amplitudes: Complexes) -> Floats:
     """Give the share of the incident power in each pair of amplitudes, along the last axis."""
     return np.asarray((amplitudes.real**2 + amplitudes.imag**2).sum(axis=-1))
+
+
+def _merit_of(merit: Merit, amplitudes: Complexes) -> float:
+    """Call a user's merit on a copy, unless a solve failed, and check that it gives one real number."""
+    if not np.isfinite(amplitudes).all():
+        return math.nan
+    value = np.asarray(given := merit(amplitudes.copy()))
+    if value.shape or value.dtype.kind not in "biuf":
+        raise RunError(f"merit must give one real number, not {brief(given)}")
+    return float(value)
 
 
 def _differences(merit: Merit, amplitudes: Complexes) -> Complexes:

@@ -8,7 +8,6 @@ from pydantic import (
     Field,
     PlainSerializer,
     StrictFloat,
-    StrictInt,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
@@ -96,6 +95,6 @@ class Departures(Light):
 class Target(Light):
     """An order that should carry power under some light. Its score is its efficiency over `share`."""
 
-    order: StrictInt | None = Field(default=None, ge=-1000, le=1000)  # the problem's own by default
+    order: int | None = Field(default=None, ge=-1000, le=1000)  # the problem's own by default
     side: Literal["transmitted", "reflected"] = "transmitted"
     share: float = Field(default=1.0, ge=1e-6, le=1)

@@ -87,3 +87,18 @@ def test_errors_that_swing_are_not_taken_for_convergence():
     assert np.isnan(
         converge(lambda orders: np.array([next(values)]), abs, 40, 3000, is_erratic=True)[0]
     ).all()
+
+
+@pytest.mark.parametrize(("method", "budgets"), [("glonet", [12, 13, 14, 24]), ("topopt", [1, 2, 5, 6])])
+def test_a_budget_that_barely_pays_for_a_confirmation_gives_a_result(out, method, budgets):
+    problem = Metagrating(wavelength_nm=1000, period_nm=1200, material=1.7, cells=32)
+    table = run(
+        {"problem": problem, "search": {"method": method}, "sweep": {"search.solves": budgets}}, out
+    ).table()
+    assert table["status"].tolist() == ["done"] * 4 and (table["solves"] <= table["search.solves"]).all()
+
+
+def test_nothing_is_solved_for_a_converged_figure_that_is_out_of_reach():
+    problem = Metagrating(wavelength_nm=10_000, angle_deg=3, material=(12, 60), orders=30)
+    amplitudes, _ = problem.converged().objective.settled(lambda objective: pytest.fail("it solved"))
+    assert np.isnan(problem.objective.scoring.value(amplitudes))

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from notes_hpc import InputError, Metagrating, export, run
+from notes_hpc import InputError, Metagrating, RunError, export, run
+from notes_hpc.report.study import Study
+from notes_hpc.results.reader import read_runs
+from notes_hpc.results.store import Store
+from notes_hpc.results.summary import summarise
 
 DESIGN = np.repeat([1.0, 0, 1, 0, 1, 0], [20, 6, 9, 11, 4, 14])
 USUAL = {"wavelength_nm": 900, "period_nm": 1400, "material": 3.1, "cells": 64, "orders": 10}
@@ -226,6 +230,10 @@ def test_a_picture_shows_the_stack_in_nm():
         ({"targets": [{"order": 0, "incidence_deg": 60}]}, "no period helps"),
         ({"order": -1, "incidence_deg": 80, "period_nm": 9000}, "must be under"),
         ({"cover": "Au"}, "the cover absorbs"),
+        (
+            {"cover": "Au", "period_nm": None, "angle_deg": 50, "targets": [{"side": "reflected"}]},
+            "the cover absorbs, .* give period_nm",
+        ),
         ({"substrate": [1.5, 0.01]}, "substrate absorbs at 900 nm"),
         ({"layers_after": [{"material": 2, "thickness_nm": -5}]}, "layers_after.0.*thickness_nm = -5"),
         ({"thickness_nm": {"min": 500, "max": 100}}, "min = 500 must be less than max"),
@@ -248,3 +256,52 @@ def test_a_designed_thickness_must_be_given_to_score_a_design():
         with pytest.raises(InputError, match="give thickness_nm"):
             call([DESIGN])
     assert grating(**DESIGNED).evaluate([DESIGN], thickness_nm=325) == grating().evaluate([DESIGN])
+
+
+@pytest.mark.parametrize(
+    ("changes", "thickness_nm", "message"),
+    [
+        ({"thickness_offset_nm": [-20, 20]}, 15, "thickness_offset_nm = -20 leaves nothing"),
+        ({"sidewall_deg": 20}, 5000, "sidewall_deg over 5000 nm, moves edges by a quarter"),
+    ],
+)
+def test_a_given_thickness_must_suit_the_corners_and_the_walls(changes, thickness_nm, message):
+    problem = grating(**changes)
+    for call in problem.evaluate, problem.evaluate_with_gradient:
+        with pytest.raises(InputError, match=message):
+            call([DESIGN], thickness_nm=thickness_nm)
+
+
+def test_arguments_that_are_not_numbers_are_refused_by_name():
+    with pytest.raises(InputError, match="design must be a rectangular array"):
+        grating().diffraction([[1], [0, 1]])
+    with pytest.raises(InputError, match="z_nm must be a list of finite numbers"):
+        grating().fields(DESIGN, [0], "top")
+
+
+def test_a_target_takes_a_numpy_order_but_no_fraction_or_boolean():
+    problem = grating(targets=[{"order": order} for order in np.arange(-1, 2)])
+    assert problem.identity() == grating(targets=[{"order": -1}, {"order": 0}, {"order": 1}]).identity()
+    for order in 0.5, True:
+        with pytest.raises(InputError, match=r"targets\.0.*order"):
+            grating(targets=[{"order": order}])
+
+
+@pytest.mark.parametrize("slip", [lambda own: own[0], abs, lambda own: None])
+def test_a_merit_must_give_one_real_number(slip):
+    class Slip(Metagrating):
+        def merit(self, amplitudes):
+            return slip(amplitudes[:, 0])
+
+    for call in Slip(**USUAL).evaluate, Slip(**USUAL).evaluate_with_gradient:
+        with pytest.raises(RunError, match="merit must give one real number"):
+            call([DESIGN])
+
+
+def test_a_score_that_is_no_efficiency_is_not_called_one(out):
+    problem = grating(targets=[{"order": 1, "share": 0.1}], **DESIGNED)
+    [row] = run({"problem": problem, "search": {"solves": 20}}, out).table().to_dict("records")
+    [condition] = Study(store := Store.open(out), {}).conditions
+    assert condition.objective_name == problem.objective_label == "efficiency over share"
+    assert (grating().objective_label, Phase(**USUAL).objective_label) == ("efficiency", "merit")
+    assert summarise(read_runs(store))["best's thickness_nm"].item() == round(row["thickness_nm"], 1)
