@@ -2,7 +2,7 @@
 
 Each row draws its own binary designs of 2 to 11 ridges. A time is the mean over all of them, slow ones
 included, in the best of a few passes. Nothing is cached between designs, and meent's object is made once,
-outside the timing. Under an edge bias meent is given the moved edges.
+outside the timing. meent is given the exact edges of every slice, moved by any bias.
 """
 
 import argparse
@@ -18,15 +18,35 @@ from notes_hpc.arrays import Floats
 
 USUAL = {"wavelength_nm": 900, "angle_deg": 60, "material": 3.70812038}
 ABSORBING = {"material": (3.635, 0.002)}
+METAL = {"material": (0.2, 6.0)}
 BIASED = {"edge_bias_nm": (-5, 0, 5)}
+LAYERED = {
+    "layers_before": [{"material": 2.0, "thickness_nm": 100}],
+    "layers_after": [{"material": 2.4, "thickness_nm": 20}],
+}
+OBLIQUE = {"incidence_deg": -10}
+CONICAL = {"incidence_deg": -20, "azimuth_deg": 40}
+TAPERED = {"sidewall_deg": 2}
 # Each case's settings, and whether it is timed at every truncation or only at the default one.
 CASES: dict[str, tuple[dict[str, Any], bool]] = {
     "lossless": ({}, True),
     "absorbing": (ABSORBING, True),
     "TE": ({"polarisation": "TE"}, True),
     "TE-absorbing": ({"polarisation": "TE", **ABSORBING}, True),
-    "metal": ({"material": (0.2, 6.0)}, True),
-    "TE-metal": ({"polarisation": "TE", "material": (0.2, 6.0)}, True),
+    "metal": (METAL, True),
+    "TE-metal": ({"polarisation": "TE", **METAL}, True),
+    "layers": (LAYERED, True),
+    "oblique": (OBLIQUE, True),
+    "conical": (CONICAL, True),
+    "tapered": (TAPERED, True),
+    "3-targets": ({"targets": [{"order": order} for order in (-1, 0, 1)]}, False),
+    "oblique-absorbing": (OBLIQUE | ABSORBING, False),
+    "oblique-metal": (OBLIQUE | METAL, False),
+    "oblique-tapered": (OBLIQUE | TAPERED, False),
+    "conical-absorbing": (CONICAL | ABSORBING, False),
+    "conical-metal": (CONICAL | METAL, False),
+    "conical-tapered": (CONICAL | TAPERED, False),
+    "low-loss-metal": ({"material": (0.01, 6.0)}, False),
     "3-biases": (BIASED, True),
     "64-cells": ({"cells": 64}, False),
     "1024-cells": ({"cells": 1024}, False),
@@ -70,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--orders", type=int, nargs="+", default=[10, 16, 40, 100])
-    parser.add_argument("--designs", type=int, default=200, help="a row, and a tenth of it above 50 orders")
+    parser.add_argument("--designs", type=int, default=200, help="a row, or fewer where meent is slower")
     parser.add_argument("--passes", type=int, default=3)
     options = parser.parse_args()
 
@@ -86,7 +106,9 @@ def main() -> None:
             changes, at_every_truncation = CASES[name]
             for orders in options.orders if at_every_truncation else [40]:
                 problem = Metagrating(**USUAL | changes, orders=orders)
-                count = -(-options.designs // (problem.corners * (10 if orders > 50 else 1)))
+                slices = sum(len(corner.biases) for corner in problem.objective.corners)
+                slowdown = slices * (4 if problem.azimuth_deg else 1) * (10 if orders > 50 else 1)
+                count = -(-options.designs // slowdown)
                 designs = random_designs(count, problem.cells, rng)
                 print(f"{name:20}{orders:6}{compare(problem, designs, options.passes)}", flush=True)
 

@@ -25,6 +25,8 @@ found = []
 for problem in [
     Metagrating(material=3.6, **light),
     Metagrating(material=[3.6, 0.1], **light),
+    Metagrating(material=3.6, incidence_deg=-10, **light),
+    Metagrating(material=[3.6, 0.1], incidence_deg=-10, **light | {"orders": 130}),
     MBBBeam(width=12, height=4, volume=0.5),
     ElasticStructure(size=[3, 1], width=69, height=23, volume=0.4, supports=wall, load_cases=cases),
 ]:

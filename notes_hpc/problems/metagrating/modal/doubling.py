@@ -11,8 +11,8 @@ from notes_hpc.numerics.compiling import compiled
 from notes_hpc.numerics.dense import (
     Matrix,
     combine,
+    inlined,
     invert,
-    kernel,
     mirror,
     multiply,
     multiply_structured,
@@ -34,7 +34,7 @@ class Maps(NamedTuple):
     resolvents: Matrix  # (mass + shift stiffness)^-1 for each shift, or just the last
 
 
-@kernel
+@inlined
 def double(maps: Maps, sublayers: Sublayers, structure: int) -> None:
     """Fill in the maps of one sublayer, and from them those of every thicker slab.
 

@@ -44,7 +44,7 @@ def solved(stack: Stack, ridges: Sequence[Floats]) -> tuple[Any, Any]:
     return simulation, simulation.solve_for_conv(simulation.wavelength, *matrices).res
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _simulation(stack: Stack, slices: int) -> tuple[Any, Any, Any]:
     """Return the simulation, and the Fourier matrices of the uniform layers before and after the ridges."""
     before, after, cover = stack.layers_before, stack.layers_after, complex(stack.cover_index)

@@ -84,7 +84,7 @@ def _fill_matrix(out: Matrix, series: Complexes, structure: int, mirrored: bool,
                 out[i, j] = scale * (cosines[j] + sign * sines[j])
 
 
-@kernel
+@inlined
 def _assemble(maps: Maps, inverse: Matrix, setup: Setup, series: Complexes) -> None:
     """Set the mass and the stiffness. Their padding is extra modes that couple to nothing."""
     size, ridge, gap, kx = len(setup.kx), setup.ridge, setup.gap, setup.kx
@@ -155,7 +155,7 @@ def _sources(maps: Maps, structure: int, fields: Complexes, factors: Complexes) 
     return sources.view(maps.mass.dtype)
 
 
-@kernel
+@inlined
 def _matrix_gradients(maps: Maps, sublayers: Sublayers, structure: int, sources: Matrix) -> Matrix:
     """Return the gradients by the stiffness and by the mass, summed over the partial fractions."""
     count = sources.shape[1] // 6
@@ -194,7 +194,7 @@ def _stretch_gradient(maps: Maps, structure: int, by_stiffness: Matrix, by_mass:
     return total
 
 
-@kernel
+@inlined
 def _series_gradient(
     maps: Maps, inverse: Matrix, setup: Setup, by_stiffness: Matrix, by_mass: Matrix
 ) -> Complexes:

@@ -91,7 +91,7 @@ def _port_responses(maps: Maps, setup: Setup, skew: Floats) -> Matrix:
     return responses
 
 
-@kernel
+@inlined
 def _inverse_coupling(setup: Setup, responses: Matrix, loads: Complexes) -> Matrix:
     """Return the matrix of Woodbury's identity that lets power leave, and set the drives' loads on it."""
     ports = setup.ports
@@ -113,7 +113,7 @@ def _inverse_coupling(setup: Setup, responses: Matrix, loads: Complexes) -> Matr
     return coupling
 
 
-@kernel
+@inlined
 def _add_port_fields(
     setup: Setup, responses: Matrix, coupling: Matrix, loads: Complexes, fields: Complexes
 ) -> None:
@@ -160,7 +160,7 @@ def _add_to_faces(fields: Complexes, first: int, step: int, scale: float, values
                 face[i, column] += scale * values[i, columns * slab + column]
 
 
-@kernel
+@inlined
 def _spread(maps: Maps, fields: Complexes) -> None:
     """Undo each doubling: the field midway through a slab follows from the even part on its faces.
 
@@ -186,7 +186,7 @@ def _add_middles(values: Complexes, fields: Complexes, step: int) -> None:
                 values[i, columns * slab + column] += fields[slab * step + step // 2, i, column]
 
 
-@kernel
+@inlined
 def _condense(maps: Maps, setup: Setup, skew: Floats, sources: Complexes, loads: Complexes) -> None:
     """Turn sources on every face into what `_add_port_fields` and `_spread` complete to their field."""
     last, columns = len(sources) - 1, len(setup.drives)
@@ -224,7 +224,7 @@ def _subtract_skewed(out: Complexes, skew: Floats, values: Complexes) -> None:
             out[i, column] -= skew[i] * values[i, column]
 
 
-@kernel
+@inlined
 def _set_residuals(maps: Maps, setup: Setup, fields: Complexes, residuals: Complexes) -> float:
     """Set the flux that fails to balance on each face, and return the sum of its squares.
 
