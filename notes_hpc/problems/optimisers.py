@@ -40,8 +40,11 @@ class Solves(Protocol):
     def losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]:
         """Score as many (batch, size) vectors as the budget allows, and give them with their losses."""
 
-    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        """Give the losses and gradients of as many (batch, size) vectors as the budget allows."""
+    def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
+        """Give the losses and gradients of as many (batch, size) vectors as the budget allows.
+
+        A `draft` is in a space of coarser designs, and so can never be the result.
+        """
 
     def mark(self, state: NamedArrays) -> None:
         """Save the state from which a resumed search must carry on."""
@@ -65,13 +68,13 @@ class Found(NamedTuple):
     loss: float
 
 
-def loss_in(space: str, solves: Solves) -> Loss:
+def loss_in(space: str, solves: Solves, *, draft: bool = False) -> Loss:
     """Make a function that gives a vector's loss and gradient, or NaN once too few solves are left."""
 
     def loss(vector: Floats) -> tuple[float, Floats]:
         if solves.remaining < SOLVES_TO_DESCEND:
             return math.nan, np.zeros_like(vector)
-        losses, gradients = solves.gradients(vector[None], space)
+        losses, gradients = solves.gradients(vector[None], space, draft=draft)
         return float(losses[0]), gradients[0]
 
     return loss

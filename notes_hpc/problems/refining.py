@@ -72,6 +72,13 @@ class Refiner(ABC):
         """
         return None
 
+    def finer_start(self, solves: Solves, best: Floats) -> Floats | None:
+        """Carry the best vector so far to a finer grid, if the time has come, or else give None.
+
+        The round then descends from it, and all earlier vectors and their losses are forgotten.
+        """
+        return None
+
     @abstractmethod
     def start(self, logits: Floats) -> Floats:
         """Turn a decoded design's logits into a vector to descend from."""

@@ -144,11 +144,16 @@ class Evaluator:
             return scored, confirmed if is_lone else losses
         return scored, losses
 
-    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
-        """Give the losses and the gradients of as many vectors as the budget allows."""
+    def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
+        """Give the losses and the gradients of as many vectors as the budget allows.
+
+        A `draft` is in a space of coarser designs, and so can never be the result.
+        """
         scored = vectors[: self.remaining // GRADIENT_SOLVES].copy()
         first = len(self._gradients)
-        losses = self._answer(scored, Query(space, gradient=True, fidelity=self._fidelity))
+        losses = self._answer(
+            scored, Query(space, gradient=True, fidelity="coarse" if draft else self._fidelity)
+        )
         return losses, self._sign * np.reshape(self._gradients[first:], scored.shape)
 
     def mark(self, state: NamedArrays) -> None:

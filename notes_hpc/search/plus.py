@@ -90,11 +90,14 @@ class Plus:
         evaluator, refiner, state = self._evaluator, self._refiner, self._evaluator.state
         number, starts = int(state["round"]), state["starts"]
         elite = [Found(state[f"elite{rank}"], float(loss)) for rank, loss in enumerate(state["losses"])]
-        rival = elite[0].loss if elite else math.inf
         for_start, for_descent = np.random.default_rng([self._seed, number, 1]).spawn(2)
         if "start" not in state:
-            evaluator.mark(state | {"start": self._start(number, starts, elite, for_start)})
-        start = evaluator.state["start"]
+            start = self._start(number, starts, elite, for_start)
+            if refiner and elite and (finer := refiner.finer_start(evaluator, elite[0].vector)) is not None:
+                start, elite = finer, []
+                self._mark(number, starts, elite)
+            evaluator.mark(evaluator.state | {"start": start})
+        start, rival = evaluator.state["start"], elite[0].loss if elite else math.inf
         if refiner is None:
             found = self._evolve_latent(start, for_descent, evaluator.budget, rival)
         elif self._settings.gradients:

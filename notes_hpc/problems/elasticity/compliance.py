@@ -1,12 +1,12 @@
 """The objective, compliance, as a function of a structure's response.
 
-Densities are (height, width), and displacements (cases, height + 1, width + 1, 2).
+Densities have a design's shape, and displacements are (cases, *nodes, components).
 """
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.strain import weighted_energies
+from notes_hpc.problems.elasticity.response import weighted_energies
 from notes_hpc.problems.elasticity.structure import Structure, young_modulus_slope
 
 
@@ -20,10 +20,13 @@ def compliance_gradient(structure: Structure, densities: Floats, displacements: 
 
     It needs no further solve, because the adjoint of a compliance is the displacement itself.
     """
-    by_densities = young_modulus_slope(densities) * weighted_energies(displacements, -structure.case_weights)
+    energies = weighted_energies(structure, displacements, -structure.case_weights)
+    by_densities = young_modulus_slope(densities) * energies
     return by_densities if structure.is_all_designed else np.where(structure.designed, by_densities, 0)
 
 
 def strain_energies(structure: Structure, densities: Floats, displacements: Floats) -> Floats:
     """Give each element's strain energy, weighted over the load cases. They add up to half the compliance."""
-    return structure.moduli(densities) * weighted_energies(displacements, structure.case_weights) / 2
+    return (
+        structure.moduli(densities) * weighted_energies(structure, displacements, structure.case_weights) / 2
+    )

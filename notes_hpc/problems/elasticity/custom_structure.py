@@ -1,30 +1,52 @@
 """A structure whose supports, loads and forced regions are settings: `kind = "elasticity"`."""
 
-from typing import TYPE_CHECKING, Self
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.base import Metrics
+from notes_hpc.problems.elasticity.adjacency import elements_touching
 from notes_hpc.problems.elasticity.drawing import draw_markings
 from notes_hpc.problems.elasticity.layout.checks import first_fault
 from notes_hpc.problems.elasticity.layout.description import Layout
-from notes_hpc.problems.elasticity.layout.shapes import Grid
-from notes_hpc.problems.elasticity.physics import Elasticity
-from notes_hpc.problems.elasticity.structure import Structure
+from notes_hpc.problems.elasticity.layout.shapes import Grid, Positive
+from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
+from notes_hpc.problems.elasticity.structure import POISSON_RATIO, Structure
+from notes_hpc.problems.elasticity.views import draw_solid, draw_stress
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MAX_POISSON_RATIO = 0.49  # nearer to 0.5, these elements lock
 _ATTACHING_DENSITY = 0.3  # a member one element thick peaks near 0.5 under the default filter
 
 
 class CustomStructure(Layout, Elasticity):
     """A structure built from a layout, whose objective is the weighted sum of its load cases' compliances."""
 
+    depth: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)] | None = None  # in elements; it makes a solid
+    # In any consistent units.
+    youngs_modulus: Positive = 1.0
+    poisson_ratio: Annotated[float, Field(gt=-1, le=_MAX_POISSON_RATIO)] = POISSON_RATIO
+    thickness: Positive | None = None  # of a plane structure, where it is 1 unless it is given
+    mass_density: Positive = 1.0
+
+    neutral_values: ClassVar[Mapping[str, object]] = {
+        "depth": None,
+        "youngs_modulus": 1.0,
+        "poisson_ratio": POISSON_RATIO,
+        "thickness": None,
+        "mass_density": 1.0,
+    }
+
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
-        if fault := first_fault(self.layout, self.width, self.height):
+        if self.depth and self.thickness:
+            raise ValueError("thickness is for a plane structure: a solid has its own in size")
+        if fault := first_fault(self.layout, self.shape):
             raise ValueError(fault)
         return self
 
@@ -34,25 +56,48 @@ class CustomStructure(Layout, Elasticity):
         return Layout(**{name: getattr(self, name) for name in Layout.model_fields})
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.depth, self.height, self.width) if self.depth else (self.height, self.width)
+
+    @property
     def case_count(self) -> int:
         return len(self.load_cases)
 
     def build_structure(self) -> Structure:
-        return self.on_grid(Grid(self.size, self.width, self.height))
+        return self.on_grid(
+            Grid(self.size, self.shape),
+            poisson_ratio=self.poisson_ratio,
+            youngs_modulus=self.youngs_modulus,
+            element_length=(math.prod(self.size) / math.prod(self.shape)) ** (1 / len(self.size)),
+            thickness=self.thickness or 1.0,
+        )
+
+    def mass(self, solid_share: float) -> float:
+        """Give the mass of a part that fills this share of the domain."""
+        return self.mass_density * solid_share * math.prod(self.size) * (self.thickness or 1.0)
 
     def assess(self, design: Floats, objective: float) -> Metrics:
-        """Add the column `attached`, since a forced solid that carries no load may be left floating."""
+        """Add the peaks and the mass, and `attached`, since an unloaded forced solid may be left floating."""
         from scipy.ndimage import label
 
-        metrics, solid = super().assess(design, objective), self.structure.passive_solid
-        if solid.any():
+        from notes_hpc.problems.elasticity.response import peaks
+
+        displacements = self.displacements(design)
+        metrics = self.columns(design, displacements) | peaks(self.structure, design, displacements)._asdict()
+        metrics["mass"] = self.mass(float(design.mean()))
+        if (solid := self.structure.passive_solid).any():
             pieces = label(design > _ATTACHING_DENSITY)[0]
-            held = self.structure.fixed.any(axis=2)
-            on_support = held[1:, 1:] | held[1:, :-1] | held[:-1, 1:] | held[:-1, :-1]
+            on_support = elements_touching(self.structure.fixed.any(axis=-1))
             metrics["attached"] = set(pieces[solid].tolist()) <= set(pieces[on_support].tolist())
         return metrics
 
     def draw(self, axes: "Axes", design: Floats) -> None:
         """Draw the design under its supports, loads and forced regions."""
-        super().draw(axes, design)
-        draw_markings(axes, self.structure)
+        if self.is_solid:
+            draw_solid(axes, self.structure, design)
+        else:
+            super().draw(axes, design)
+            draw_markings(axes, self.structure)
+
+    def draw_response(self, axes: "Axes", densities: Floats, displacements: Floats) -> bool:
+        return draw_stress(axes, self.structure, densities, displacements, self.mass(float(densities.mean())))

@@ -1,11 +1,11 @@
-"""Pictures of a structure: its supports, loads and forced regions, and where it stores strain energy."""
+"""Pictures of a structure: its supports, loads and forced regions, and its strain energy or stress."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.layout.shapes import elements_around
+from notes_hpc.arrays import Floats, Integers
+from notes_hpc.problems.elasticity.adjacency import elements_around
 from notes_hpc.problems.elasticity.structure import Structure
 
 if TYPE_CHECKING:
@@ -33,30 +33,33 @@ def draw_markings(axes: "Axes", structure: Structure) -> None:
         size = 3 if len(rows) > _MOST_ARROWS else 7
         axes.plot(columns - 0.5, rows - 0.5, marker, color="tab:green", markersize=size, **_OVERHANGING)
     for case, loads in enumerate(structure.loads):
-        nodes = np.argwhere(loads.any(axis=2))
-        step = -(-len(nodes) // _MOST_ARROWS)
-        rows, columns = nodes[(len(nodes) - 1) % step // 2 :: step].T
-        directions = loads[rows, columns] / np.hypot(*loads[rows, columns].T)[:, None]
-        axes.quiver(
-            columns - 0.5,
-            rows - 0.5,
-            directions[:, 0],
-            directions[:, 1],
-            color=_CASE_COLOURS[case % len(_CASE_COLOURS)],
-            scale=1 / _ARROW_SIDES,
-            scale_units="height" if structure.height < structure.width else "width",
-            units="inches",
-            width=0.015,
-            **_OVERHANGING,
-        )
+        rows, columns = few_of(np.argwhere(loads.any(axis=2))).T
+        directions = loads[rows, columns].T / np.hypot(*loads[rows, columns].T)
+        side = "height" if structure.height < structure.width else "width"
+        draw_arrows(axes, np.array([columns - 0.5, rows - 0.5]), directions, case, side)
 
 
-def draw_strain_energy(axes: "Axes", structure: Structure, densities: Floats) -> bool:
+def few_of(nodes: Integers) -> Integers:
+    """Choose the evenly spaced nodes at which a load case gets arrows."""
+    step = -(-len(nodes) // _MOST_ARROWS)
+    return nodes[(len(nodes) - 1) % step // 2 :: step]
+
+
+def draw_arrows(axes: "Axes", places: Floats, directions: Floats, case: int, side: str) -> None:
+    """Draw a load case's (2, count) arrows, at a length that follows the axes' "width" or "height"."""
+    style: dict[str, Any] = {
+        "scale": 1 / _ARROW_SIDES,
+        "scale_units": side,
+        "units": "inches",
+        "width": 0.015,
+    }
+    axes.quiver(*places, *directions, color=_CASE_COLOURS[case % len(_CASE_COLOURS)], **style, **_OVERHANGING)
+
+
+def draw_strain_energy(axes: "Axes", structure: Structure, densities: Floats, displacements: Floats) -> bool:
     """Draw each element's strain energy over the mean for a unit of material. False if there is none."""
     from notes_hpc.problems.elasticity.compliance import strain_energies
-    from notes_hpc.problems.elasticity.direct.solver import DirectSolver
 
-    displacements = DirectSolver(structure, skip_void=False).displacements(structure.moduli(densities))
     energies = strain_energies(structure, densities, displacements)
     if not energies.sum() > 0:
         return False

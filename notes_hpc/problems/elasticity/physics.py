@@ -1,5 +1,6 @@
-"""The settings and physics of a plane structure: from logits to densities, displacements and compliance."""
+"""The settings and physics of a structure: from logits to densities, displacements and compliance."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
@@ -15,8 +16,10 @@ from notes_hpc.numerics.memory import require_memory
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.elasticity.direct import cost as direct_cost
 from notes_hpc.problems.elasticity.drawing import draw_strain_energy
+from notes_hpc.problems.elasticity.layout.shapes import SIDES
 from notes_hpc.problems.elasticity.multigrid import cost as multigrid_cost
 from notes_hpc.problems.elasticity.multigrid.syntax import parse_options
+from notes_hpc.problems.elasticity.solid import cost as solid_cost
 from notes_hpc.problems.elasticity.structure import Edge, Solver, Structure
 from notes_hpc.problems.elasticity.workspace import Workspace, workspace_of
 
@@ -30,8 +33,10 @@ MAX_SIDE_ELEMENTS = 16384
 MAX_ELEMENTS = 8192 * 8192
 # solver = "auto" turns to PETSc above this many elements.
 PETSC_CROSSOVER_ELEMENTS = 1536 * 1024
+SOLID_PETSC_CROSSOVER_ELEMENTS = 128 * 128 * 64
 DEFAULT_FILTER_RADIUS_ELEMENTS = 2.0
 
+_MOST_ELEMENTS_AT_FULL_BUDGET, _LARGE_SOLID_SOLVES = 100_000, 1000
 _GREY_RANGE = (0.1, 0.9)
 _MAX_DRAWN_ELEMENTS = 2**20  # a picture is not worth more than a few seconds and gigabytes
 
@@ -59,10 +64,10 @@ class Elasticity(Problem):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        if self.width * self.height > MAX_ELEMENTS:
-            raise ValueError(
-                f"a grid of {self.width} x {self.height} is past the limit of {MAX_ELEMENTS:,} elements"
-            )
+        if math.prod(self.shape) > MAX_ELEMENTS:
+            raise ValueError(f"{self._grid_name} is past the limit of {MAX_ELEMENTS:,} elements")
+        if self.is_solid and self.petsc_options:
+            raise ValueError("petsc_options are for plane structures: a solid's solver has none")
         if self.solver == "direct" and self.ranks > 1:
             raise ValueError(f'solver = "direct" runs on one rank, not ranks = {self.ranks}: use "petsc"')
         if self.solver == "direct" and self.petsc_options:
@@ -75,7 +80,8 @@ class Elasticity(Problem):
         return self
 
     def identity(self) -> dict[str, Any]:
-        used = {"solver": "petsc"} if self.uses_petsc else {"solver": "direct", "petsc_options": ""}
+        alone = self.solver if self.is_solid else "direct"
+        used = {"solver": "petsc"} if self.uses_petsc else {"solver": alone, "petsc_options": ""}
         return super().identity() | used
 
     @abstractmethod
@@ -83,8 +89,18 @@ class Elasticity(Problem):
         """Place the supports, loads and forced regions on this grid."""
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         return self.height, self.width
+
+    @property
+    def is_solid(self) -> bool:
+        """Whether it has three dimensions."""
+        return len(self.shape) == 3
+
+    @property
+    def default_solves(self) -> int:
+        is_large = self.is_solid and math.prod(self.shape) > _MOST_ELEMENTS_AT_FULL_BUDGET
+        return _LARGE_SOLID_SOLVES if is_large else super().default_solves
 
     @property
     def case_count(self) -> int:
@@ -103,9 +119,10 @@ class Elasticity(Problem):
 
     @property
     def uses_petsc(self) -> bool:
-        """Whether solves go to PETSc's multigrid instead of the direct solver."""
+        """Whether solves need PETSc."""
         if self.solver == "auto":
-            return self.ranks > 1 or self.width * self.height > PETSC_CROSSOVER_ELEMENTS
+            crossover = SOLID_PETSC_CROSSOVER_ELEMENTS if self.is_solid else PETSC_CROSSOVER_ELEMENTS
+            return self.ranks > 1 or math.prod(self.shape) > crossover
         return self.solver == "petsc"
 
     @property
@@ -123,16 +140,25 @@ class Elasticity(Problem):
             require_extra("petsc", "petsc4py", "mpi4py")
 
     def prepare(self) -> None:
-        from notes_hpc.problems.elasticity.direct.solver import load_kernels
+        if self.is_solid:
+            from notes_hpc.problems.elasticity.solid.solver import load_kernels as load_solid_kernels
 
-        for cases in {1, min(self.case_count, 2)}:  # a refinement takes one case at a time
-            load_kernels(cases, min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
+            load_solid_kernels()
+        else:
+            from notes_hpc.problems.elasticity.direct.solver import load_kernels
+
+            for cases in {1, min(self.case_count, 2)}:  # a refinement takes one case at a time
+                load_kernels(cases, min(*self.shape, direct_cost.MAX_BANDED_ELEMENTS + 1))
         if "solver" not in vars(self._workspace):
             self.project(np.zeros((1, *self.shape)))
             self._workspace.solver  # noqa: B018 - builds it
 
     def cost(self) -> Cost:
         """Forecast one solve's time and memory with the chosen solver."""
+        if self.is_solid:
+            return solid_cost.forecast(
+                self.shape, self.ranks, self.case_count, direct=self.solver == "direct"
+            )
         if self.uses_petsc:
             return multigrid_cost.forecast(self.width, self.height, self.ranks, self.case_count)
         return direct_cost.forecast(self.width, self.height, self.case_count)
@@ -155,7 +181,10 @@ class Elasticity(Problem):
         batch = self.as_batch(designs, "densities", fractions=True)
         workspace = self._workspace
         # A solver that is shared between ranks gives the compliance without gathering the displacements.
-        return np.array([workspace.solver.compliance(workspace.structure.moduli(one)) for one in batch])
+        compliances = np.array(
+            [workspace.solver.compliance(workspace.structure.moduli(one)) for one in batch]
+        )
+        return compliances / workspace.structure.element_stiffness_scale
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """Give the compliance of each projected design, and its gradient by the logits."""
@@ -177,7 +206,7 @@ class Elasticity(Problem):
         radius_heights = settings["filter_radius"] / units_in_height
         return {"volume": settings["volume"], "filter_radius_heights": radius_heights}
 
-    # The steps below take one (height, width) array, unchecked, for optimisers that know the physics.
+    # The steps below take one design, unchecked, for optimisers that know the physics.
 
     def fractions(self, logits: Floats) -> Floats:
         """Turn logits into the material in each element before filtering, at the right volume."""
@@ -192,9 +221,11 @@ class Elasticity(Problem):
         return self._with_passive(self.cone_filter.apply(fractions))
 
     def displacements(self, densities: Floats) -> Floats:
-        """Solve for the response: (cases, height + 1, width + 1, 2) displacements, or NaN if that fails."""
+        """Solve for the response: (cases, *nodes, components) displacements, or NaN if that fails."""
         workspace = self._workspace
-        return workspace.solver.displacements(workspace.structure.moduli(densities))
+        displacements = workspace.solver.displacements(workspace.structure.moduli(densities))
+        displacements /= workspace.structure.element_stiffness_scale
+        return displacements
 
     def compliance_with_gradient(self, densities: Floats) -> tuple[float, Floats]:
         """Give the compliance and its gradient by the densities, which is zero on forced elements."""
@@ -204,19 +235,40 @@ class Elasticity(Problem):
         return compliance(structure, displacements), compliance_gradient(structure, densities, displacements)
 
     def assess(self, design: Floats, objective: float) -> Metrics:
+        return self.columns(design, self.displacements(design) if self.case_count > 1 else np.empty(0))
+
+    def columns(self, design: Floats, displacements: Floats) -> Metrics:
+        """Give the columns that every structure has. Only several load cases need the displacements."""
         grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
         metrics: Metrics = {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
         if self.case_count > 1:
-            displacements = self.displacements(design)
             metrics |= {f"compliance_{n}": self.structure.work(n, u) for n, u in enumerate(displacements)}
         return metrics
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
-        return type(self)(**dict(self) | {"height": shape[0], "width": shape[1]})
+        return self.with_settings(**dict(zip(SIDES, reversed(shape), strict=False)))
+
+    def with_settings(self, **changes: Any) -> Self:
+        """Give the problem with some settings changed, on the same ranks unless their number changes."""
+        changed = type(self)(**dict(self) | changes)
+        if changed.ranks == self.ranks:
+            changed._communicator = self._communicator
+        return changed
 
     def draw_field(self, axes: "Axes", design: Floats) -> bool:
-        is_small = self.width * self.height <= _MAX_DRAWN_ELEMENTS
-        return is_small and draw_strain_energy(axes, self.structure, self._with_passive(design))
+        if math.prod(self.shape) > _MAX_DRAWN_ELEMENTS:
+            return False
+        # A report is often made away from the cluster, and grids of this size need no PETSc.
+        alone, densities = self.alone(), self._with_passive(design)
+        return alone.draw_response(axes, densities, alone.displacements(densities))
+
+    def draw_response(self, axes: "Axes", densities: Floats, displacements: Floats) -> bool:
+        """Draw the field of a solved design, and say whether there was one."""
+        return draw_strain_energy(axes, self.structure, densities, displacements)
+
+    def alone(self) -> Self:
+        """Give the problem for one process, which uses PETSc only if the grid needs it."""
+        return self.with_settings(solver="auto", ranks=1, petsc_options="")
 
     def workspace_key(self) -> Hashable:
         """Give a value that problems share if they differ only in their volume and filter."""
@@ -231,6 +283,11 @@ class Elasticity(Problem):
         """Build the solver that the settings ask for. Without a communicator, this process does it all."""
         if self._communicator is None:
             self._require_memory(ranks=1)
+        if self.is_solid:
+            from notes_hpc.problems.elasticity.solid.solver import SolidSolver
+
+            halvings = 0 if self.solver == "direct" else None
+            return SolidSolver(structure, self._communicator, uses_petsc=self.uses_petsc, halvings=halvings)
         if self.uses_petsc:
             from notes_hpc.problems.elasticity.multigrid.solver import PetscSolver
 
@@ -240,7 +297,11 @@ class Elasticity(Problem):
         return DirectSolver(structure)
 
     def _require_memory(self, ranks: int) -> None:
-        require_memory(self.cost().memory_bytes / ranks, f"a grid of {self.width} x {self.height}")
+        require_memory(self.cost().memory_bytes / ranks, self._grid_name)
+
+    @property
+    def _grid_name(self) -> str:
+        return f"a grid of {' x '.join(map(str, reversed(self.shape)))}"
 
     def _with_passive(self, densities: Floats) -> Floats:
         if (structure := self.structure).is_all_designed:
@@ -253,7 +314,7 @@ class Elasticity(Problem):
 
 
 @lru_cache(maxsize=4)
-def _cone_filter(shape: tuple[int, int], radius_elements: float) -> "ConeFilter":
+def _cone_filter(shape: tuple[int, ...], radius_elements: float) -> "ConeFilter":
     from notes_hpc.problems.elasticity.projection import ConeFilter
 
     return ConeFilter(shape, radius_elements)

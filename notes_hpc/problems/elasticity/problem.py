@@ -36,9 +36,12 @@ class StructureProblem(Elasticity):
         return StructureRefiner(self)
 
     def space(self, name: str) -> Space:
+        """Give the space "fractions", or "fractions/N" on the grid that is halved N times."""
+        from notes_hpc.problems.elasticity.search.drafts import draft_of
         from notes_hpc.problems.elasticity.search.optimality import fractions_space
 
-        return {"fractions": fractions_space}[name](self)
+        kind, _, halvings = name.partition("/")
+        return {"fractions": fractions_space}[kind](draft_of(self, int(halvings or 0)))
 
     def export_files(self, design: Floats, formats: Collection[str], options: PartOptions) -> Exported:
         from notes_hpc.problems.elasticity.export.part import export_part
@@ -62,7 +65,7 @@ class MBBBeam(BeamPhysics, StructureProblem):
 
 
 class ElasticStructure(CustomStructure, StructureProblem):
-    """Minimise the weighted compliance of a plane part under your own loads: `kind = "elasticity"`."""
+    """Minimise the compliance of a plane or solid part under your loads: `kind = "elasticity"`."""
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
         return coverage.recipe_for_structure(self, table)

@@ -1,6 +1,7 @@
 """From logits to densities: a sigmoid that keeps the volume, then a cone filter."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -59,41 +60,44 @@ def volume_sigmoid_transpose(fractions: Floats, by_fractions: Floats) -> Floats:
 
 @compiled
 def _stencil_sum(values: Floats, offsets: Integers, weights: Floats) -> Floats:
-    height, width = values.shape
+    depth, height, width = values.shape
     sums = np.zeros_like(values)
-    for row in range(height):
+    for layer, row in np.ndindex(depth, height):
         for tap in range(len(weights)):
-            source, shift, weight = row + offsets[tap, 0], offsets[tap, 1], weights[tap]
-            if 0 <= source < height:
+            plane, line, shift = layer + offsets[tap, 0], row + offsets[tap, 1], offsets[tap, 2]
+            if 0 <= plane < depth and 0 <= line < height:
+                weight = weights[tap]
                 for column in range(max(0, -shift), min(width, width - shift)):
-                    sums[row, np.uint64(column)] += weight * values[source, np.uint64(column + shift)]
+                    sums[layer, row, np.uint64(column)] += (
+                        weight * values[plane, line, np.uint64(column + shift)]
+                    )
     return sums
 
 
 class ConeFilter:
     """An average with weights max(0, radius - distance), renormalised where they overhang the grid."""
 
-    def __init__(self, shape: tuple[int, int], radius_elements: float) -> None:
+    def __init__(self, shape: tuple[int, ...], radius_elements: float) -> None:
         self._reach = [min(math.ceil(radius_elements), side) - 1 for side in shape]
-        rows, columns = (np.arange(-reach, reach + 1) for reach in self._reach)
-        cone = np.maximum(0, radius_elements - np.hypot(rows[:, None], columns)) / radius_elements
+        offsets = np.ix_(*(np.arange(-reach, reach + 1) for reach in self._reach))
+        cone = np.maximum(0, radius_elements - reduce(np.hypot, offsets)) / radius_elements
         self._spectrum = None
         if np.count_nonzero(cone) <= _STENCIL_TAPS:
-            self._offsets, self._weights = (
-                np.ascontiguousarray(np.argwhere(cone) - self._reach),
-                cone[cone > 0],
-            )
+            taps = np.pad(
+                np.argwhere(cone) - self._reach, [(0, 0), (3 - len(shape), 0)]
+            )  # a plane is one layer
+            self._offsets, self._weights = np.ascontiguousarray(taps), cone[cone > 0]
         else:
             from scipy.fft import next_fast_len
 
             self._padded = [next_fast_len(n + r, real=True) for n, r in zip(shape, self._reach, strict=True)]
             wrapped = np.zeros(self._padded)
-            wrapped[rows[:, None], columns] = cone
-            self._spectrum = np.fft.rfft2(wrapped).real
+            wrapped[offsets] = cone
+            self._spectrum = np.fft.rfftn(wrapped).real
         self._totals = self._sum(np.ones(shape))
 
     def apply(self, fractions: Floats) -> Floats:
-        """Filter (height, width) fractions into densities."""
+        """Filter one design's fractions into densities."""
         densities = self._sum(fractions) / self._totals
         # The FFT's rounding can stray outside [0, 1]. A stencil's cannot.
         return densities if self._spectrum is None else np.clip(densities, 0, 1, out=densities)
@@ -104,8 +108,7 @@ class ConeFilter:
 
     def _sum(self, values: Floats) -> Floats:
         if self._spectrum is None:
-            return _stencil_sum(np.ascontiguousarray(values, dtype=np.float64), self._offsets, self._weights)
-        height, width = values.shape
-        return np.fft.irfft2(np.fft.rfft2(values, self._padded) * self._spectrum, self._padded)[
-            :height, :width
-        ]
+            layers = np.ascontiguousarray(values, dtype=np.float64).reshape(-1, *values.shape[-2:])
+            return _stencil_sum(layers, self._offsets, self._weights).reshape(values.shape)
+        grid = self._padded, range(values.ndim)
+        return np.fft.irfftn(np.fft.rfftn(values, *grid) * self._spectrum, *grid)[*map(slice, values.shape)]

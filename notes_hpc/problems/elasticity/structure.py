@@ -1,17 +1,19 @@
-"""A plane-stress structure on a grid of unit bilinear elements, as every solver sees it.
+"""A structure on a grid of unit squares in plane stress, or of unit cubes, as every solver sees it.
 
-Element arrays are (height, width) and node arrays (height + 1, width + 1), with row 0 at the top.
-Component 0 is x, rightwards, and component 1 is y, upwards.
+Element arrays are (height, width) or (depth, height, width), with row 0 at the top and layer 0 at z = 0. Node
+arrays are one longer along each axis. Component 0 is x, rightwards, 1 is y, upwards, and 2 is z, forwards.
+Solvers work at unit modulus and size: dividing their answers by `element_stiffness_scale` gives real units.
 """
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.errors import InputError
+from notes_hpc.problems.elasticity.adjacency import elements_touching
 
 POISSON_RATIO = 0.3
 VOID_MODULUS = 1e-9
@@ -19,13 +21,15 @@ VOID_MODULUS = 1e-9
 # An element's nodes as (row, column) offsets, anticlockwise from the bottom left.
 CORNERS = ((1, 0), (1, 1), (0, 1), (0, 0))
 
-type Edge = Literal["left", "right", "top", "bottom"]
-# Each edge's index, in arrays of elements or nodes, and the component that is normal to it.
-_EDGES: dict[Edge, tuple[Any, int]] = {
-    "left": (np.s_[:, 0], 0),
-    "right": (np.s_[:, -1], 0),
-    "top": (0, 1),
-    "bottom": (-1, 1),
+type Edge = Literal["left", "right", "top", "bottom", "back", "front"]
+# The component that is normal to each edge or face, and its index along that axis of an array.
+EDGES: dict[Edge, tuple[int, int]] = {
+    "left": (0, 0),
+    "right": (0, -1),
+    "top": (1, 0),
+    "bottom": (1, -1),
+    "back": (2, 0),
+    "front": (2, -1),
 }
 
 
@@ -35,15 +39,20 @@ class Structure:
 
     width: int
     height: int
-    fixed: Booleans  # (height + 1, width + 1, 2); a load on a fixed component does no work
-    loads: Floats  # (cases, height + 1, width + 1, 2)
+    fixed: Booleans  # (*nodes, components); a load on a fixed component does no work
+    loads: Floats  # (cases, *nodes, components)
     case_weights: Floats  # (cases,)
-    passive_solid: Booleans  # (height, width)
-    passive_void: Booleans  # (height, width)
+    passive_solid: Booleans  # by element
+    passive_void: Booleans
+    depth: int | None = None  # None for a plane structure
+    poisson_ratio: float = POISSON_RATIO
+    youngs_modulus: float = 1.0
+    element_length: float = 1.0
+    thickness: float = 1.0  # of a plane structure
 
     def __post_init__(self) -> None:
         """Check every shape and type, because the solvers' kernels check no index."""
-        elements, components = (self.height, self.width), (self.height + 1, self.width + 1, 2)
+        elements, components = self.shape, (*(count + 1 for count in self.shape), len(self.shape))
         expected = {
             "fixed": (components, bool),
             "loads": ((len(self.case_weights), *components), float),
@@ -57,6 +66,16 @@ class Structure:
                     f"{name} must be {kind.__name__} of shape {shape}, not {array.dtype} {array.shape}"
                 )
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of an array of elements."""
+        return (self.height, self.width) if self.depth is None else (self.depth, self.height, self.width)
+
+    @property
+    def element_stiffness_scale(self) -> float:
+        """A solid element's stiffness in the job's units, over that of a unit element at unit modulus."""
+        return self.youngs_modulus * (self.thickness if self.depth is None else self.element_length)
+
     @cached_property
     def loaded(self) -> Integers:
         """The flat index of each free component that any case loads."""
@@ -69,12 +88,13 @@ class Structure:
 
     @cached_property
     def symmetry_edges(self) -> tuple[Edge, ...]:
-        """The edges that can slide along themselves but not move across, wherever they may have material."""
+        """The edges or faces whose material can slide along them but not move across."""
         edges: list[Edge] = []
-        for edge, (line, normal) in _EDGES.items():
-            material, fixed = ~self.passive_void[line], self.fixed[line]
-            held = (fixed[:-1] & fixed[1:])[material].all(axis=0)
-            if held[normal] and not held[1 - normal]:
+        for edge, (normal, end) in list(EDGES.items())[: 2 * len(self.shape)]:
+            material = ~self.passive_void.take(end, axis=-1 - normal)
+            free = ~np.moveaxis(self.fixed, (-2 - normal, -1), (0, 1))[end]
+            held = [not elements_touching(nodes)[material].any() for nodes in free]
+            if held[normal] and sum(held) == 1:
                 edges.append(edge)
         return tuple(edges)
 
@@ -99,7 +119,7 @@ class Structure:
         return values
 
     def work(self, case: int, displacements: Floats) -> float:
-        """Compute f'u for one load case, from its (height + 1, width + 1, 2) displacements."""
+        """Compute f'u for one load case, from its (*nodes, components) displacements."""
         return float((self._forces[case] * displacements.take(self.loaded)).sum())
 
 
@@ -113,13 +133,12 @@ class Solver(Protocol):
         """Give the weighted sum of f'u over the load cases."""
 
     def displacements(self, young: Floats) -> Floats:
-        """Give the displacements, of shape (cases, height + 1, width + 1, 2)."""
+        """Give the displacements, of shape (cases, *nodes, components)."""
 
 
 @cache
-def element_stiffness() -> Floats:
-    """Give an element's 8 x 8 stiffness at unit modulus, ordered x then y at each of `CORNERS`."""
-    nu = POISSON_RATIO
+def element_stiffness(nu: float = POISSON_RATIO) -> Floats:
+    """Give a square's 8 x 8 stiffness at unit modulus, ordered x then y at each of `CORNERS`."""
     material = np.array([[1, nu, 0], [nu, 1, 0], [0, 0, (1 - nu) / 2]]) / (1 - nu**2)
     rows, columns = np.array(CORNERS).T
     x, y = 2 * columns - 1, 1 - 2 * rows

@@ -9,12 +9,13 @@ from notes_hpc.problems.elasticity.custom_structure import CustomStructure
 from notes_hpc.problems.elasticity.data.recipes import BeamRecipe, StructureRecipe
 from notes_hpc.problems.elasticity.layout.checks import first_fault
 from notes_hpc.problems.elasticity.layout.description import Layout
-from notes_hpc.problems.elasticity.layout.shapes import proportioned
+from notes_hpc.problems.elasticity.layout.shapes import SIDES, proportioned
 from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 
 _MAX_STRETCH = 1.25  # of the aspect ratio
 _MAX_VOLUME_GAP = 0.06  # to the nearest volume in the data
-_DATASET_ELEMENTS = 192 * 64
+_DATASET_ELEMENTS = {2: 192 * 64, 3: 32 * 16 * 16}  # by the number of dimensions
+_SOLID_EFFORT = {"starts": 3, "restarts": 12}  # its solves cost several times as much
 # Of the dataset's grid, tried in turn until it resolves every region.
 _REFINEMENTS = (1, 1.25, 1.5, 2, 3, 4)
 _VOLUME_SPREAD = 0.12  # relative to the material, or to the void if there is less of that
@@ -29,7 +30,8 @@ def why_not_covered(problem: Elasticity, layout: Layout | None, recipe: Mapping[
         return ""
     if recipe.get("layout") != (layout.identity() if layout else None):
         return "it was trained on other supports, loads or regions"
-    if not _aspect_is_near(problem, recipe["width"] / recipe["height"]):
+    # The layout has settled the proportions of any but the beam.
+    if not (layout or _aspect_is_near(problem, recipe["width"] / recipe["height"])):
         return (
             f"it was trained at an aspect ratio of {recipe['width'] / recipe['height']:.3g}, "
             f"not {problem.width / problem.height:.3g}"
@@ -48,36 +50,37 @@ def recipe_for_beam(beam: BeamPhysics, table: Mapping[str, Any]) -> BeamRecipe:
         return BeamRecipe(**table)
     # Rounded, so that resolutions whose sides were rounded share a dataset.
     aspect = float(f"{beam.width / beam.height:.2g}")
-    grid = (shipped.width, shipped.height) if grid_suits else _grid(aspect, refinement=1)
+    grid = shipped.shape if grid_suits else _grid((aspect, 1), refinement=1)
     return _suited(beam, grid, table)
 
 
 def recipe_for_structure(problem: CustomStructure, table: Mapping[str, Any]) -> BeamRecipe:
     """Give a recipe around this structure, on the coarsest usual grid that resolves its regions."""
-    layout, aspect = problem.layout, problem.size[0] / problem.size[1]
-    grids = (_grid(aspect, refinement) for refinement in _REFINEMENTS)
-    grid = next((grid for grid in grids if not first_fault(layout, *grid)), (problem.width, problem.height))
+    layout = problem.layout
+    grids = (_grid(layout.size, refinement) for refinement in _REFINEMENTS)
+    grid = next((grid for grid in grids if not first_fault(layout, grid)), problem.shape)
+    if problem.is_solid:
+        grid, table = min(grid, problem.shape, key=math.prod), {**_SOLID_EFFORT, **table}
     return _suited(problem, grid, {"layout": layout, **table})
 
 
-def _suited(problem: Elasticity, grid: tuple[int, int], table: Mapping[str, Any]) -> StructureRecipe:
+def _suited(problem: Elasticity, grid: tuple[int, ...], table: Mapping[str, Any]) -> StructureRecipe:
     step = _VOLUME_SPREAD * min(problem.volume, 1 - problem.volume)
-    defaults: dict[str, Any] = {"width": grid[0], "height": grid[1]}
+    defaults: dict[str, Any] = dict(zip(SIDES, reversed(grid), strict=False))
     if "volumes" not in table:
         defaults["volumes"] = [round(problem.volume + side * step, 12) for side in (-1, 0, 1)]
         defaults["variant_volume"] = round(step / 3, 12)
     if problem.filter_unit == "height":  # a length, which means the same on the dataset's grid
-        height = table.get("height", grid[1])
+        height = table.get("height", grid[-2])
         if isinstance(height, int):  # or the recipe will complain
             defaults["filter_radii"] = [max(problem.filter_radius * height, 1.4)]
     return StructureRecipe(**{**defaults, **table})
 
 
-def _grid(aspect: float, refinement: float) -> tuple[int, int]:
-    slenderness = max(aspect, 1 / aspect)
-    across = 2 * round(refinement * math.sqrt(_DATASET_ELEMENTS / slenderness) / 2)
-    width, height = proportioned(aspect, max(across, 2))
-    return min(width, MAX_SIDE_ELEMENTS), min(height, MAX_SIDE_ELEMENTS)
+def _grid(size: Sequence[float], refinement: float) -> tuple[int, ...]:
+    slenderness = math.prod(side / min(size) for side in size)
+    across = 2 * round(refinement * (_DATASET_ELEMENTS[len(size)] / slenderness) ** (1 / len(size)) / 2)
+    return tuple(min(count, MAX_SIDE_ELEMENTS) for count in proportioned(size, max(across, 2)))
 
 
 def _aspect_is_near(problem: Elasticity, aspect: float) -> bool:

@@ -13,7 +13,7 @@ from notes_hpc.problems.elasticity.beam import BeamPhysics
 from notes_hpc.problems.elasticity.custom_structure import CustomStructure
 from notes_hpc.problems.elasticity.layout.checks import first_fault
 from notes_hpc.problems.elasticity.layout.description import Layout
-from notes_hpc.problems.elasticity.layout.shapes import proportioned
+from notes_hpc.problems.elasticity.layout.shapes import SIDES, proportioned
 from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 
 if TYPE_CHECKING:
@@ -77,6 +77,11 @@ class BeamRecipe(DatasetRecipe):
         self._problem()  # checks the grid
         return self
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its designs."""
+        return self.height, self.width
+
     def generate(self, batch: int) -> Samples:
         from notes_hpc.problems.elasticity.search.optimality import optimise
         from notes_hpc.problems.elasticity.search.starts import perturbed_logits
@@ -106,7 +111,7 @@ class BeamRecipe(DatasetRecipe):
         return Samples(designs, compliances, families, conditions)
 
     def batch_shape(self, design_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return len(self.volumes) * min(self.keep, self.starts + self.restarts), self.height, self.width
+        return len(self.volumes) * min(self.keep, self.starts + self.restarts), *self.shape
 
     def batch_seconds(self) -> float:
         solves = len(self.volumes) * (self.starts + self.restarts) * self.solves
@@ -120,22 +125,22 @@ class BeamRecipe(DatasetRecipe):
             for change in changes
         ]
 
-    def _problem(self, **changes: Any) -> Elasticity:
-        return self._build({"width": self.width, "height": self.height, "volume": self.volumes[0]} | changes)
+    def _problem(self, shape: tuple[int, ...] = (), **changes: Any) -> Elasticity:
+        sides = dict(zip(SIDES, reversed(shape or self.shape), strict=False))
+        return self._build(sides | {"volume": self.volumes[0]} | changes)
 
     def _build(self, settings: dict[str, Any]) -> Elasticity:
         return BeamPhysics(**settings)
 
-    def _draft_grid(self) -> tuple[int, int]:
-        return self.width // 2, self.height // 2
+    def _draft_grid(self) -> tuple[int, ...]:
+        return self.height // 2, self.width // 2
 
     def _first_population(self, random: np.random.Generator, fine: Elasticity) -> list["Optimum"]:
         """Random starts settle on a grid of half the size first, which leaves fewer thin members."""
         from notes_hpc.problems.elasticity.search.optimality import optimise
         from notes_hpc.problems.elasticity.search.starts import random_logits, refined_logits
 
-        width, height = self._draft_grid()
-        coarse = self._problem(width=width, height=height, volume=fine.volume)
+        coarse = self._problem(self._draft_grid(), volume=fine.volume)
         drafts = [
             optimise(coarse, random_logits(random, coarse.shape), self.solves) for _ in range(self.starts)
         ]
@@ -161,19 +166,26 @@ class StructureRecipe(BeamRecipe):
         "steps": 5_000,
     }
 
+    neutral_values: ClassVar[Mapping[str, object]] = {"depth": None}
+
     layout: Layout | None = None  # None is the MBB beam
+    depth: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)] | None = None
     batches: PositiveInt = 4
     filter_radii: Radii = (2, 1.4, 2, 4)
     restarts: Restarts = 40
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.depth, *super().shape) if self.depth else super().shape
+
     def _build(self, settings: dict[str, Any]) -> Elasticity:
         return CustomStructure(**dict(self.layout), **settings) if self.layout else BeamPhysics(**settings)
 
-    def _draft_grid(self) -> tuple[int, int]:
+    def _draft_grid(self) -> tuple[int, ...]:
         if not self.layout:
             return super()._draft_grid()
-        half = proportioned(self.layout.size[0] / self.layout.size[1], min(self.width, self.height) // 2)
-        return (self.width, self.height) if first_fault(self.layout, *half) else half
+        half = proportioned(self.layout.size, max(min(self.shape) // 2, 1))
+        return self.shape if first_fault(self.layout, half) else half
 
 
 def _best_distinct(problem: Elasticity, candidates: list["Optimum"]) -> list["Optimum"]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.numerics.simd import LANES, load, splat, store, subtract_product
+from notes_hpc.problems.elasticity.adjacency import elements_around
 from notes_hpc.problems.elasticity.direct.tiles import at, kernel
-from notes_hpc.problems.elasticity.layout.shapes import elements_around
 from notes_hpc.problems.elasticity.structure import CORNERS, Structure
 
 

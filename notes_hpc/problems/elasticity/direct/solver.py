@@ -34,7 +34,7 @@ class DirectSolver:
     """Solves by Cholesky. With `skip_void`, nodes that touch only void may get interpolated displacements."""
 
     def __init__(self, structure: Structure, *, skip_void: bool = True) -> None:
-        self._structure = structure
+        self._structure, self._poisson_ratio = structure, structure.poisson_ratio
         self._loads = np.ascontiguousarray(np.where(structure.fixed, 0.0, structure.loads))
         self._fixed = np.flatnonzero(structure.fixed)
         rows, columns = np.divmod(structure.loaded // 2, structure.width + 1)
@@ -81,7 +81,7 @@ class DirectSolver:
         for case, displacements in enumerate(solution):
             void.fill_void(displacements, kept)
             displacements.ravel()[self._fixed] = 0
-            work, energies = self._structure.work(case, displacements), unit_energies(displacements)
+            work, energies = self._structure.work(case, displacements), self._energies(displacements)
             harmless = _dot(young - kept, energies) <= VOID_TOLERANCE * work
             if not (harmless and _balanced(work, _dot(kept, energies))):
                 return False
@@ -98,7 +98,7 @@ class DirectSolver:
     def _make_accurate(self, young: Floats, case: int, displacements: Floats) -> bool:
         def accurate() -> bool:
             return _balanced(
-                self._structure.work(case, displacements), _dot(young, unit_energies(displacements))
+                self._structure.work(case, displacements), _dot(young, self._energies(displacements))
             )
 
         return accurate() or (self._refine(young, case, displacements) and accurate())
@@ -109,9 +109,9 @@ class DirectSolver:
         correction, size = np.empty_like(residual), _dot(residual, direction)
         displacements[:] = 0
         for _ in range(_REFINEMENT_STEPS):
-            step = size / _dot(young, unit_energies(direction))
+            step = size / _dot(young, self._energies(direction))
             displacements += step * direction
-            residual -= step * nodal_forces(young, direction)
+            residual -= step * nodal_forces(young, direction, self._poisson_ratio)
             self._substitute(residual, correction)
             size, previous = _dot(residual, correction), size
             if not size > _REFINED_RESIDUAL * self._structure.work(case, displacements):
@@ -119,8 +119,11 @@ class DirectSolver:
             direction = correction + size / previous * direction
         return False
 
+    def _energies(self, displacements: Floats) -> Floats:
+        return unit_energies(displacements, self._poisson_ratio)
+
     def _factorise(self, young: Floats, shift: float) -> bool:
-        return self._factor.factorise(young, _shifted_stiffness(shift))
+        return self._factor.factorise(young, _shifted_stiffness(shift, self._poisson_ratio))
 
     def _substitute(self, forces: Floats, solution: Floats) -> None:
         """For one load case, or for a stack of them."""
@@ -136,13 +139,13 @@ def load_kernels(cases: int, across: int) -> None:
     fixed[:, 0], loads[:, 0, -1, 1], densities[0] = True, -1, 1
     structure = Structure(across, across, fixed, loads, np.ones(cases), none, none)
     displacements = DirectSolver(structure).displacements(young_modulus(densities))
-    weighted_energies(displacements, structure.case_weights)
-    nodal_forces(densities, displacements[0])
+    weighted_energies(displacements, structure.case_weights, structure.poisson_ratio)
+    nodal_forces(densities, displacements[0], structure.poisson_ratio)
 
 
 @cache
-def _shifted_stiffness(shift: float) -> Floats:
-    stiffness = element_stiffness().flatten()
+def _shifted_stiffness(shift: float, poisson_ratio: float) -> Floats:
+    stiffness = element_stiffness(poisson_ratio).flatten()
     stiffness[::9] *= 1 + shift
     return stiffness
 

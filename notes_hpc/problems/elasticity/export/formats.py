@@ -1,4 +1,6 @@
-"""Binary STL, legacy VTK and SVG. `element_mm` is an element's width and height, in millimetres."""
+"""Binary STL, legacy VTK and SVG. `element_mm` is an element's sides along x, y and any z, in millimetres."""
+
+from collections.abc import Mapping
 
 import meshio
 import numpy as np
@@ -7,6 +9,7 @@ import trimesh
 from shapely.geometry.base import BaseGeometry
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.surface import Surface
 from notes_hpc.problems.exports import bytes_written_by
 
 
@@ -20,13 +23,30 @@ def as_stl(shape: BaseGeometry, element_mm: Floats, thickness_mm: float) -> byte
     return trimesh.exchange.stl.export_stl(solid)
 
 
-def as_vtk(densities: Floats, element_mm: Floats) -> bytes:
-    """Write (height, width) densities as a quadrilateral for each element."""
-    rows, columns = densities.shape
-    y, x = np.indices((rows + 1, columns + 1)).reshape(2, -1)
-    points = np.column_stack([x * element_mm[0], y * element_mm[1], np.zeros(len(x))])
-    quads = np.flatnonzero((x < columns) & (y < rows))[:, None] + [0, 1, columns + 2, columns + 1]
-    mesh = meshio.Mesh(points, {"quad": quads}, cell_data={"density": [densities[::-1].ravel()]})
+def surface_as_stl(surface: Surface, size_mm: Floats) -> bytes:
+    """Write a solid's surface."""
+    return trimesh.exchange.stl.export_stl(
+        trimesh.Trimesh(surface.points * size_mm, surface.triangles, process=False)
+    )
+
+
+def as_vtk(by_element: Mapping[str, Floats], by_node: Mapping[str, Floats], element_mm: Floats) -> bytes:
+    """Write a quadrilateral or a hexahedron for each element, with its numbers and its nodes' vectors."""
+    dimensions, shape = len(element_mm), by_element["density"].shape
+    nodes = np.indices([count + 1 for count in shape]).reshape(dimensions, -1).T
+    row, layer = shape[-1] + 1, (shape[-1] + 1) * (shape[-2] + 1)
+    corners = np.add.outer([0, layer][: dimensions - 1], [0, 1, row + 1, row]).ravel()
+    cells = np.flatnonzero((nodes < shape).all(axis=1))[:, None] + corners
+
+    def in_space(vectors: Floats) -> Floats:
+        return np.pad(vectors.reshape(-1, dimensions), [(0, 0), (0, 3 - dimensions)])
+
+    mesh = meshio.Mesh(
+        in_space(nodes[:, ::-1] * element_mm),
+        {"quad" if dimensions == 2 else "hexahedron": cells},
+        point_data={name: in_space(np.flip(values, -3)) for name, values in by_node.items()},
+        cell_data={name: [np.flip(values, -2).ravel()] for name, values in by_element.items()},
+    )
     return bytes_written_by(lambda path: meshio.write(path, mesh, file_format="vtk42"))
 
 

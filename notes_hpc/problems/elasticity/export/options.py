@@ -20,7 +20,10 @@ class PartOptions(ExportOptions):
         None, ge=1e-6, le=1e9, description="the width that was solved.  [default: the job's]"
     )
     thickness_mm: Annotated[float | None, Affects(("stl",))] = Field(
-        None, ge=1e-6, le=1e9, description="the depth.  [default: a tenth of the shorter side]"
+        None,
+        ge=1e-6,
+        le=1e9,
+        description="a plane part's depth.  [default: the job's, or a tenth of the shorter side]",
     )
     threshold: Annotated[float | None, Affects(OUTLINE_FORMATS)] = Field(
         None, gt=0, lt=1, description="the density at the outline.  [default: keep the run's volume]"

@@ -35,7 +35,7 @@ class Outliner:
     """Draws outlines of one (height, width) design. `size` is the domain's, in the unit of `regions`."""
 
     def __init__(
-        self, densities: Floats, structure: Structure, regions: Sequence[Region], size: tuple[float, float]
+        self, densities: Floats, structure: Structure, regions: Sequence[Region], size: tuple[float, ...]
     ) -> None:
         rows, columns = densities.shape
         self.design_area = float(densities.sum())
@@ -111,7 +111,7 @@ class Outliner:
         return shapely.union_all(pieces[wanted])
 
 
-def _polygon(region: Region, size: tuple[float, float]) -> BaseGeometry:
+def _polygon(region: Region, size: tuple[float, ...]) -> BaseGeometry:
     if region.polygon:
         return shapely.make_valid(shapely.Polygon(region.polygon)).buffer(0)
     if region.centre and region.radius:  # the sides touch the circle, so a hole clears its full diameter
@@ -129,7 +129,7 @@ def _tidied(shape: BaseGeometry) -> BaseGeometry:
     return shape.buffer(_TOLERANCE_ELEMENTS, join_style="mitre") & shape.envelope
 
 
-def mirrored(shape: BaseGeometry, grid: tuple[int, int], edges: Sequence[str]) -> BaseGeometry:
+def mirrored(shape: BaseGeometry, grid: tuple[int, ...], edges: Sequence[str]) -> BaseGeometry:
     """Add the mirror image in each named edge of a (height, width) grid. The origin stays bottom left."""
     rows, columns = grid
     lines = {"left": (0, 0), "right": (columns, 0), "bottom": (0, 0), "top": (0, rows)}
@@ -139,7 +139,7 @@ def mirrored(shape: BaseGeometry, grid: tuple[int, int], edges: Sequence[str]) -
     return affinity.translate(shape, columns if "left" in edges else 0, rows if "bottom" in edges else 0)
 
 
-def covered_shares(shape: BaseGeometry, grid: tuple[int, int], refinement: int) -> Floats:
+def covered_shares(shape: BaseGeometry, grid: tuple[int, ...], refinement: int) -> Floats:
     """Give the share of each element that `shape` covers, on a grid `refinement` times finer each way."""
     shapely.prepare(shape)
     y, x = ((np.arange(count * refinement) + 0.5) / refinement for count in grid)

@@ -2,35 +2,41 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import combinations
 
 import numpy as np
 
-from notes_hpc.arrays import Booleans
+from notes_hpc.arrays import Booleans, Integers
+from notes_hpc.problems.elasticity.adjacency import elements_around
 from notes_hpc.problems.elasticity.layout.description import Layout, LoadCase
-from notes_hpc.problems.elasticity.layout.shapes import Grid, Shape, elements_around
+from notes_hpc.problems.elasticity.layout.shapes import AXES, SIDES, Grid, Shape
 
 
 @lru_cache(maxsize=64)
-def first_fault(layout: Layout, width: int, height: int) -> str:
-    """Say why the layout cannot be optimised on this grid, or give an empty string."""
-    return next(_faults(layout, Grid(layout.size, width, height)), "")
+def first_fault(layout: Layout, shape: tuple[int, ...]) -> str:
+    """Say why the layout cannot be optimised on a grid of this shape, or give an empty string."""
+    return next(_faults(layout, Grid(layout.size, shape)), "")
 
 
 def _faults(layout: Layout, grid: Grid) -> Iterator[str]:
     """Each check may assume that those before it passed."""
-    (size_x, size_y), resolution = grid.size, f"{grid.width} x {grid.height}"
-    if abs(grid.width * size_y - grid.height * size_x) > (size_x + size_y) / 2:
-        yield (
-            f"elements are square, so a grid of {resolution} does not fit size = [{size_x:g}, {size_y:g}]: "
-            f"height = {grid.height} goes with width = {grid.height * size_x / size_y:.0f}"
-        )
+    size, counts = grid.size, grid.counts
+    if len(size) != len(counts):
+        yield "a solid needs both depth and three numbers in size, and a plane structure neither"
+    for axis in range(0, len(size), 2):
+        if abs(counts[axis] * size[1] - counts[1] * size[axis]) > (size[axis] + size[1]) / 2:
+            yield (
+                f"elements are {'square' if len(size) == 2 else 'cubes'}, so a grid of {grid} does not fit "
+                f"size = [{', '.join(f'{side:g}' for side in size)}]: "
+                f"height = {counts[1]} goes with {SIDES[axis]} = {counts[1] * size[axis] / size[1]:.0f}"
+            )
     numbers = layout.region_numbers(grid)
-    counts = np.bincount(numbers[numbers >= 0], minlength=len(layout.regions))
-    for number in np.flatnonzero(counts == 0).tolist():
+    covering = np.bincount(numbers[numbers >= 0], minlength=len(layout.regions))
+    for number in np.flatnonzero(covering == 0).tolist():
         if layout.regions[number].elements(grid)[1].any():
-            yield f"regions.{number} is wholly covered by later regions at {resolution}"
+            yield f"regions.{number} is wholly covered by later regions at {grid}"
         yield f"regions.{number} {_vanishes(grid)}"
-    if counts.sum() == numbers.size:
+    if covering.sum() == numbers.size:
         yield "the regions leave no element to design"
 
     material = ~layout.filled(numbers, "void")
@@ -39,7 +45,7 @@ def _faults(layout: Layout, grid: Grid) -> Iterator[str]:
         yield from _misplaced(f"supports.{number}", support, grid)
         window, shares = support.nodes(grid)
         if not shares[on_material[window]].any():
-            yield f"supports.{number} touches only forced void at {resolution}"
+            yield f"supports.{number} touches only forced void at {grid}"
     if not layout.load_cases:
         yield "load_cases is empty"
     for number, case in enumerate(layout.load_cases):
@@ -49,13 +55,13 @@ def _faults(layout: Layout, grid: Grid) -> Iterator[str]:
 
 def _vanishes(grid: Grid) -> str:
     return (
-        f"covers no element's centre at {grid.width} x {grid.height}, where elements are "
-        f"{grid.size[1] / grid.height:.3g} long: check its place, enlarge it or refine the grid"
+        f"covers no element's centre at {grid}, where elements are "
+        f"{grid.size[1] / grid.counts[1]:.3g} long: check its place, enlarge it or refine the grid"
     )
 
 
 def _misplaced(name: str, shape: Shape, grid: Grid) -> Iterator[str]:
-    for axis, span, size in zip("xy", (shape.x, shape.y), grid.size, strict=True):
+    for axis, span, size in zip(AXES, (shape.x, shape.y, shape.z), grid.size, strict=False):
         for end in span or ():
             if not 0 <= end <= size:
                 yield f"{name} has {axis} = {end:g}, outside the domain's 0 to {size:g}"
@@ -68,46 +74,59 @@ def _load_faults(
 ) -> Iterator[str]:
     for number, load in enumerate(case.loads):
         yield from _misplaced(f"{name}.loads.{number}", load, grid)
-        (rows, columns), shares = load.nodes(grid)
-        for row, column in np.argwhere((shares > 0) & ~on_material[rows, columns]):
-            place = grid.place(rows.start + row, columns.start + column)
+        window, shares = load.nodes(grid)
+        for node in np.argwhere((shares > 0) & ~on_material[window]):
+            place = grid.place([one.start + index for one, index in zip(window, node, strict=True)])
             yield f"{name}.loads.{number} acts on forced void at {place}"
-        if fixed[rows, columns][shares > 0][:, np.array(load.force) != 0].all():
+        if fixed[window][shares > 0][:, np.array(load.force) != 0].all():
             yield (
-                f"{name}.loads.{number} does no work at {grid.width} x {grid.height}: "
-                "supports fix every component that it acts on"
+                f"{name}.loads.{number} does no work at {grid}: supports fix every component that it acts on"
             )
     if not case.loads:
         yield f"{name} has no loads"
     largest = max(abs(component) for load in case.loads for component in load.force)
     if len(case.loads) > 1 and np.abs(case.forces(grid)[~fixed]).max() <= 1e-12 * largest:
-        yield f"the loads of {name} cancel at {grid.width} x {grid.height}"
+        yield f"the loads of {name} cancel at {grid}"
 
 
 def _loose_parts(material: Booleans, fixed: Booleans, grid: Grid) -> Iterator[str]:
-    """Elements that meet only at a corner are hinged, so each part needs supports of its own."""
+    """Elements that meet only at a corner or an edge are hinged, so each part needs supports of its own."""
     if material.all():
         parts, count = material.view(np.uint8), 1
     else:
         from scipy.ndimage import label
 
         parts, count = label(material)
-    rows, columns, axes = np.nonzero(fixed)
-    padded = np.pad(parts, 1)
-    touched = np.array([padded[rows + down, columns + across] for down, across in np.ndindex(2, 2)])
+    components, padded = np.argwhere(fixed), np.pad(parts, 1)
+    nodes, axes = components[:, :-1], components[:, -1]
+    touched = np.array([padded[*(nodes + corner).T] for corner in np.ndindex((2,) * material.ndim)])
     for part in range(1, count + 1):
         held = (touched == part).any(axis=0)
-        held_rows, held_columns = np.unique(rows[held & (axes == 0)]), np.unique(columns[held & (axes == 1)])
-        if not held.any():
-            motion = "no support holds it"
-        elif not len(held_rows) or not len(held_columns):
-            motion = f"it can slide along {'y' if len(held_rows) else 'x'}"
-        elif len(held_rows) == len(held_columns) == 1:
-            motion = f"it can turn about {grid.place(held_rows[0], held_columns[0])}"
-        else:
-            continue
-        subject = "the structure"
-        if count > 1:
-            row, column = np.argwhere(parts == part)[0] + 0.5
-            subject = f"forced void cuts off a part at {grid.place(row, column)}, which"
-        yield f"{subject} is unsupported at {grid.width} x {grid.height}: {motion}"
+        if motion := _free_motion(nodes[held], axes[held], grid):
+            subject = "the structure"
+            if count > 1:
+                subject = (
+                    f"forced void cuts off a part at {grid.place(np.argwhere(parts == part)[0] + 0.5)}, which"
+                )
+            yield f"{subject} is unsupported at {grid}: {motion}"
+
+
+def _free_motion(nodes: Integers, axes: Integers, grid: Grid) -> str:
+    """Name a rigid motion that moves none of these nodes along its fixed axis, or give an empty string."""
+    dimensions = len(grid.shape)
+    if not len(nodes):
+        return "no support holds it"
+    if sliding := set(range(dimensions)) - set(axes.tolist()):
+        return f"it can slide along {AXES[min(sliding)]}"
+    # A turn is free if a translation can undo it: that is, if it moves alike all nodes fixed along one axis.
+    places = np.column_stack(grid.coordinates(list(nodes.T)))
+    firsts = [int(np.argmax(axes == axis)) for axis in range(dimensions)]
+    arms = places - places[firsts][axes]
+    planes = list(combinations(range(dimensions), 2))
+    turns = np.column_stack([(axes == b) * arms[:, a] - (axes == a) * arms[:, b] for a, b in planes])
+    if np.linalg.matrix_rank(turns) == len(planes):
+        return ""
+    if dimensions == 2:
+        return f"it can turn about {grid.place([nodes[firsts[0], 0], nodes[firsts[1], 1]])}"
+    free = [AXES[3 - sum(plane)] for plane, turn in zip(planes, turns.T, strict=True) if not turn.any()]
+    return f"it can turn about {f'an axis along {free[0]}' if free else 'a slanting axis'}"

@@ -1,12 +1,13 @@
 """Supports, load cases and forced regions as a job file gives them, for any resolution."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from notes_hpc.arrays import Booleans, Floats
-from notes_hpc.problems.elasticity.layout.shapes import Grid, Point, Positive, Shape
+from notes_hpc.problems.elasticity.layout.shapes import AXES, Grid, Positive, Shape, Vector
 from notes_hpc.problems.elasticity.structure import Structure
 from notes_hpc.settings import Settings
 
@@ -15,21 +16,31 @@ MAX_SHAPES = 1000  # in one list
 
 
 class Support(Shape):
-    """A shape whose nodes are fixed along the axes in `fix`."""
+    """A shape whose nodes are fixed along the axes in `fix`, or along all of them."""
 
-    fix: Literal["x", "y", "xy"] = "xy"
+    fix: Literal["x", "y", "z", "xy", "xz", "yz", "xyz"] | None = None
+
+    def why_not_in(self, dimensions: int) -> str:
+        if dimensions == 2 and "z" in (self.fix or ""):
+            return f'has fix = "{self.fix}", but the job has no depth'
+        return super().why_not_in(dimensions)
 
 
 class Load(Shape):
     """A force spread over a shape."""
 
-    force: Point  # the total, spread evenly over the shape
+    force: Vector  # the total, spread evenly over the shape
 
     @model_validator(mode="after")
     def _check_force(self) -> Self:
         if max(map(abs, self.force)) < 1e-15:
             raise ValueError(f"force = {list(self.force)} is no load")
         return self
+
+    def why_not_in(self, dimensions: int) -> str:
+        if len(self.force) != dimensions:
+            return f"has a force of {len(self.force)} parts in a {dimensions}D job"
+        return super().why_not_in(dimensions)
 
 
 class LoadCase(Settings):
@@ -39,8 +50,8 @@ class LoadCase(Settings):
     weight: Positive = 1.0
 
     def forces(self, grid: Grid) -> Floats:
-        """Give the (height + 1, width + 1, 2) nodal forces on a grid."""
-        forces = np.zeros((grid.height + 1, grid.width + 1, 2))
+        """Give the (*nodes, components) nodal forces on a grid."""
+        forces = np.zeros(grid.nodal_shape)
         for load in self.loads:
             window, shares = load.nodes(grid)
             forces[window] += (shares / shares.sum())[..., None] * load.force
@@ -52,26 +63,48 @@ class Region(Shape):
 
     fill: Literal["solid", "void"]
 
+    def why_not_in(self, dimensions: int) -> str:
+        return "cannot be a rim, which has no volume" if self.rim else super().why_not_in(dimensions)
+
 
 class Layout(Settings):
     """A domain with its supports, load cases and forced regions, at no particular resolution."""
 
-    size: tuple[Positive, Positive]  # in any unit of length
+    size: Annotated[tuple[Positive, ...], Field(min_length=2, max_length=3)]  # in any unit of length
     supports: Annotated[tuple[Support, ...], Field(max_length=MAX_SHAPES)]
     load_cases: Annotated[tuple[LoadCase, ...], Field(max_length=MAX_LOAD_CASES)]
     regions: Annotated[tuple[Region, ...], Field(max_length=MAX_SHAPES)] = ()  # later ones lie on top
 
+    @field_validator("supports")
+    @classmethod
+    def _name_fixed_axes(cls, supports: tuple[Support, ...], info: ValidationInfo) -> tuple[Support, ...]:
+        every_axis = AXES[: len(info.data.get("size", "xy"))]
+        return tuple(one if one.fix else one.model_copy(update={"fix": every_axis}) for one in supports)
+
+    @model_validator(mode="after")
+    def _check_dimensions(self) -> Self:
+        for name, shape in self._named_shapes():
+            if fault := shape.why_not_in(len(self.size)):
+                raise ValueError(f"{name} {fault}")
+        return self
+
+    def _named_shapes(self) -> Iterator[tuple[str, Shape]]:
+        lists: dict[str, tuple[Shape, ...]] = {"supports": self.supports, "regions": self.regions}
+        lists |= {f"load_cases.{number}.loads": case.loads for number, case in enumerate(self.load_cases)}
+        return ((f"{name}.{n}", shape) for name, shapes in lists.items() for n, shape in enumerate(shapes))
+
     def fixed(self, grid: Grid) -> Booleans:
-        """Mark the (height + 1, width + 1, 2) components that supports fix on a grid."""
-        fixed = np.zeros((grid.height + 1, grid.width + 1, 2), dtype=bool)
+        """Mark the (*nodes, components) components that supports fix on a grid."""
+        fixed = np.zeros(grid.nodal_shape, dtype=bool)
         for support in self.supports:
             window, shares = support.nodes(grid)
-            fixed[window] |= (shares > 0)[..., None] & np.array([axis in support.fix for axis in "xy"])
+            axes = [axis in (support.fix or AXES) for axis in AXES[: len(self.size)]]
+            fixed[window] |= (shares > 0)[..., None] & np.array(axes)
         return fixed
 
     def region_numbers(self, grid: Grid) -> np.typing.NDArray[np.int16]:
         """Give the number of the region that decides each element, or -1 where none does."""
-        numbers = np.full((grid.height, grid.width), -1, dtype=np.int16)
+        numbers = np.full(grid.shape, -1, dtype=np.int16)
         for number, region in enumerate(self.regions):
             window, covered = region.elements(grid)
             numbers[window][covered] = number
@@ -81,10 +114,13 @@ class Layout(Settings):
         """Mark the elements that are forced to `fill`, given the result of `region_numbers`."""
         return np.array([*(region.fill == fill for region in self.regions), False])[region_numbers]
 
-    def on_grid(self, grid: Grid) -> Structure:
-        """Build the structure that a solver takes."""
+    def on_grid(self, grid: Grid, **material: Any) -> Structure:
+        """Build the structure that a solver takes. `material` holds further fields of `Structure`."""
         fixed, numbers = self.fixed(grid), self.region_numbers(grid)
         loads = np.array([case.forces(grid) for case in self.load_cases])
         weights = np.array([case.weight for case in self.load_cases])
         solid, void = self.filled(numbers, "solid"), self.filled(numbers, "void")
-        return Structure(grid.width, grid.height, fixed, loads, weights, solid, void)
+        depth = grid.counts[2] if len(self.size) == 3 else None
+        return Structure(
+            grid.counts[0], grid.counts[1], fixed, loads, weights, solid, void, depth, **material
+        )

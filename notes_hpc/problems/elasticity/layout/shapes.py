@@ -1,6 +1,11 @@
-"""Points, lines and areas in a job file's coordinates, and the nodes and elements that they cover."""
+"""Points, lines, areas and volumes in a job file's coordinates, and the nodes and elements that they cover.
+
+Coordinates and counts go x, y, z. Arrays have their axes the other way round, with y reversed.
+"""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -13,32 +18,48 @@ from pydantic import (
 )
 
 from notes_hpc.arrays import Booleans, Floats
+from notes_hpc.problems.elasticity.adjacency import spread
 from notes_hpc.settings import Settings
 
 MAX_POLYGON_CORNERS = 1000
+AXES = "xyz"
+SIDES = ("width", "height", "depth")  # the settings that count the elements along each
 
 type Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 type Positive = Annotated[float, Field(ge=1e-15, le=1e15)]
 type Point = tuple[Number, Number]
+type Vector = Annotated[tuple[Number, ...], Field(min_length=2, max_length=3)]
 type Span = Annotated[Point, BeforeValidator(lambda v: v if isinstance(v, list | tuple) else (v, v))]
-type Window = tuple[slice, slice]  # rows, then columns
+type Window = tuple[slice, ...]  # into an array of elements or nodes
 
 
 class Grid(NamedTuple):
     """A domain cut into elements. Coordinates run from its bottom left corner, and rows from the top down."""
 
-    size: tuple[float, float]
-    width: int
-    height: int
+    size: tuple[float, ...]
+    shape: tuple[int, ...]  # (height, width) or (depth, height, width)
+
+    def __str__(self) -> str:
+        return " x ".join(map(str, self.counts))
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The elements along x, y and any z."""
+        return self.shape[::-1]
+
+    @property
+    def nodal_shape(self) -> tuple[int, ...]:
+        """The shape of an array with each component at each node."""
+        return *(count + 1 for count in self.shape), len(self.shape)
 
     def in_elements(self, coordinate: float, axis: int) -> float:
-        """Convert a coordinate along x (axis 0) or y (axis 1) to elements from the origin."""
+        """Convert a coordinate along x (axis 0), y or z to elements from the origin."""
         # Rounded, so that a tie falls the same way in every unit of length.
-        return round(coordinate / self.size[axis] * (self.width, self.height)[axis], 9)
+        return round(coordinate / self.size[axis] * self.counts[axis], 9)
 
     def lines(self, span: tuple[float, float] | None, axis: int) -> tuple[int, int]:
         """Find the grid lines nearest to a span's ends, counted from the origin. None is the whole side."""
-        count = (self.width, self.height)[axis]
+        count = self.counts[axis]
         if span is None:
             return 0, count
         low, high = (min(max(self.in_elements(end, axis), 0), count) for end in span)
@@ -46,32 +67,61 @@ class Grid(NamedTuple):
         first, last = (math.floor(v + 0.5) if v <= count / 2 else math.ceil(v - 0.5) for v in (low, high))
         return first, last
 
-    def place(self, row: float, column: float) -> str:
+    def window(self, spans: Sequence[tuple[float, float] | None]) -> Window:
+        """Give the elements between the grid lines nearest to a span along each of x, y and any z."""
+        ends = [self.lines(span, axis) for axis, span in enumerate(spans)]
+        ends[1] = self.counts[1] - ends[1][1], self.counts[1] - ends[1][0]
+        return tuple(slice(*pair) for pair in reversed(ends))
+
+    def coordinates(self, indices: Sequence[Any]) -> list[Any]:
+        """Give x, y and any z at indices into an array of nodes, which may be fractions or arrays."""
+        steps = list(reversed(indices))
+        steps[1] = self.counts[1] - steps[1]
+        return [
+            step * (size / count) for step, size, count in zip(steps, self.size, self.counts, strict=True)
+        ]
+
+    def centres(self, window: Window) -> list[Floats]:
+        """Give x, y and any z of the elements' centres in a window, as arrays that broadcast together."""
+        return self.coordinates([index + 0.5 for index in np.ogrid[window]])
+
+    def place(self, indices: Sequence[float]) -> str:
         """Name a node's coordinates, for a message."""
-        x, y = column / self.width * self.size[0], (1 - row / self.height) * self.size[1]
-        return f"x = {x:.4g}, y = {y:.4g}"
+        return ", ".join(
+            f"{name} = {v:.4g}" for name, v in zip(AXES, self.coordinates(indices), strict=False)
+        )
 
 
-def proportioned(aspect: float, across: int) -> tuple[int, int]:
-    """Give the width and height of a grid with `across` elements along its shorter side."""
-    return (round(across * aspect), across) if aspect >= 1 else (across, round(across / aspect))
+def proportioned(size: Sequence[float], across: int) -> tuple[int, ...]:
+    """Give the shape of a grid with `across` elements along its shortest side."""
+    return tuple(round(across * (side / min(size))) for side in reversed(size))
 
 
 class Shape(Settings):
-    """A point, line or rectangle by `x` and `y`, a circle by `centre` and `radius`, or a `polygon`."""
+    """A box by `x`, `y` and `z`, a round shape by `centre` and `radius`, or a `polygon`.
+
+    A box may be flat along any axis. In a solid, a `centre` of three numbers makes a sphere. One of two makes
+    a cylinder along the axis whose span is given, and a polygon makes a prism in the same way.
+    """
 
     x: Span | None = None
     y: Span | None = None
-    centre: Point | None = None
+    z: Span | None = None
+    centre: Vector | None = None
     radius: Positive | None = None
     polygon: Annotated[tuple[Point, ...], Field(min_length=3, max_length=MAX_POLYGON_CORNERS)] | None = None
+    rim: bool | None = None  # a support or load then acts only on the curved side of a round shape
 
     @model_validator(mode="after")
     def _check_one_shape(self) -> Self:
-        forms = [bool(self.x or self.y), bool(self.centre or self.radius), bool(self.polygon)]
-        if sum(forms) != 1 or bool(self.centre) != bool(self.radius):
-            raise ValueError("give its place in one way: x and y, or centre and radius, or polygon")
-        for name, span in (("x", self.x), ("y", self.y)):
+        spans = sum(map(bool, (self.x, self.y, self.z)))
+        most_spans = 0 if len(self.centre or ()) == 3 else 1 if self.centre or self.polygon else 3
+        is_placed = bool(self.centre) != bool(self.polygon) or (spans and not self.centre)
+        if not is_placed or spans > most_spans or bool(self.centre) != bool(self.radius):
+            raise ValueError(_ONE_WAY)
+        if self.rim and not self.centre:
+            raise ValueError("only a shape with a centre and radius has a rim")
+        for name, span in zip(AXES, (self.x, self.y, self.z), strict=True):
             if span and span[0] > span[1]:
                 raise ValueError(f"{name} = {list(span)} must go from low to high")
         return self
@@ -79,49 +129,92 @@ class Shape(Settings):
     @model_serializer(mode="wrap")
     def _as_written(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         given = {key: value for key, value in serialise(self).items() if value is not None}
-        return given | {key: given[key][0] for key in "xy" if key in given and len(set(given[key])) == 1}
+        return given | {key: given[key][0] for key in AXES if key in given and len(set(given[key])) == 1}
 
-    def spans(self) -> tuple[tuple[float, float] | None, ...]:
-        """Give its extent in x and in y, or None for an axis that it spans wholly."""
+    def why_not_in(self, dimensions: int) -> str:
+        """Say why it has no meaning in a plane (2) or in a solid (3), or give an empty string."""
+        is_extruded = bool(self.profile_axes and (self.x or self.y or self.z))
+        if dimensions == 2 and (self.z or len(self.profile_axes) == 3):
+            return "is a 3D shape, but the job has no depth"
+        if dimensions == 2 and is_extruded:
+            return f"is placed twice: {_ONE_WAY}"
+        if dimensions == 3 and len(self.profile_axes) == 2 and not is_extruded:
+            advice = ", or give centre three numbers for a sphere" if self.centre else ""
+            return f"is a 2D shape in a 3D job: give its span along one of x, y and z{advice}"
+        return ""
+
+    @property
+    def profile_axes(self) -> tuple[int, ...]:
+        """The axes of `centre` or of the polygon's corners. Along all others, the shape is a plain span."""
+        if not (self.centre or self.polygon):
+            return ()
+        along = next((axis for axis, span in enumerate((self.x, self.y, self.z)) if span), 2)
+        return (0, 1, 2) if len(self.centre or ()) == 3 else tuple(axis for axis in range(3) if axis != along)
+
+    def spans(self, dimensions: int = 2) -> tuple[tuple[float, float] | None, ...]:
+        """Give its extent along each axis, or None for an axis that it spans wholly."""
+        spans = dict(enumerate((self.x, self.y, self.z)))
         if self.polygon:
-            return tuple((min(values), max(values)) for values in zip(*self.polygon, strict=True))
-        if self.centre and self.radius:
-            return tuple((middle - self.radius, middle + self.radius) for middle in self.centre)
-        return self.x, self.y
+            extents = [(min(values), max(values)) for values in zip(*self.polygon, strict=True)]
+        else:
+            extents = [
+                (middle - (self.radius or 0), middle + (self.radius or 0)) for middle in self.centre or ()
+            ]
+        return tuple((spans | dict(zip(self.profile_axes, extents, strict=True))).values())[:dimensions]
 
     def elements(self, grid: Grid) -> tuple[Window, Booleans]:
         """Give a window on the grid, and mark the elements in it whose centres the shape covers."""
-        (left, right), (bottom, top) = (grid.lines(span, axis) for axis, span in enumerate(self.spans()))
-        x = np.arange(left + 0.5, right, dtype=np.float64) * (grid.size[0] / grid.width)
-        y = np.arange(top - 0.5, bottom, -1, dtype=np.float64)[:, None] * (grid.size[1] / grid.height)
-        if self.polygon:
-            covered = _inside(self.polygon, x, y)
-        elif self.centre and self.radius:
-            covered = np.hypot(x - self.centre[0], y - self.centre[1]) <= self.radius * (1 + 1e-9)
-        else:
-            covered = np.ones((len(y), len(x)), dtype=bool)
-        return (slice(grid.height - top, grid.height - bottom), slice(left, right)), covered
+        window = grid.window(self.spans(len(grid.shape)))
+        return window, np.broadcast_to(self._profile(grid, window), [one.stop - one.start for one in window])
 
     def nodes(self, grid: Grid) -> tuple[Window, Floats]:
-        """Give a window on the nodes, and each one's share of the shape's length or area, in any unit."""
-        (rows, columns), covered = self.elements(grid)
-        if self.x or self.y:
-            shares = np.outer(*(np.convolve(np.ones(n), [1, 1]) if n else np.ones(1) for n in covered.shape))
+        """Give a window on the nodes, and each one's share of the shape's length, area or volume."""
+        window = grid.window(self.spans(len(grid.shape)))
+        across = [len(window) - 1 - axis for axis in self.profile_axes]  # as an array's axes
+        if self.rim:
+            shares = self._rim_shares(grid, window, across)
         else:
-            shares = elements_around(covered).astype(np.float64)
-        return (slice(rows.start, rows.stop + 1), slice(columns.start, columns.stop + 1)), shares
+            shares = spread(self._profile(grid, window).astype(np.float64), across)
+        for axis, one in enumerate(window):
+            if axis not in across and one.stop > one.start:
+                shares = spread(shares.repeat(one.stop - one.start, axis), [axis])
+        return tuple(slice(one.start, one.stop + 1) for one in window), shares
+
+    def _offsets(self, grid: Grid, window: Window) -> list[Floats]:
+        centres = grid.centres(window)
+        return [
+            centres[axis] - middle for axis, middle in zip(self.profile_axes, self.centre or (), strict=True)
+        ]
+
+    def _profile(self, grid: Grid, window: Window) -> Booleans:
+        """Mark the covered elements, in an array of length 1 along each plain span."""
+        if self.polygon:
+            return _inside(self.polygon, *(grid.centres(window)[axis] for axis in self.profile_axes))
+        if self.radius:
+            return np.asarray(reduce(np.hypot, self._offsets(grid, window)) <= self.radius * (1 + 1e-9))
+        return np.ones((1,) * len(window), dtype=bool)
+
+    def _rim_shares(self, grid: Grid, window: Window, across: list[int]) -> Floats:
+        """Share the rim among the steps that stand for it. Each counts for its projection on the true rim."""
+        covered, shares = self._profile(grid, window), np.zeros(())
+        for axis, offsets in zip(across, self._offsets(grid, window), strict=True):
+            faces = (spread(covered.view(np.uint8), [axis]) == 1) * abs(spread(offsets, [axis]))
+            indices = np.arange(window[axis].start, window[axis].stop + 1)
+            np.moveaxis(faces, axis, 0)[indices % grid.shape[axis] == 0] = 0  # the domain's own sides
+            # An end face has one element beside it, and the others have two.
+            np.moveaxis(faces, axis, 0)[[0, -1]] *= 2
+            shares = shares + spread(faces, [other for other in across if other != axis])
+        return shares
 
 
-def elements_around(elements: Booleans) -> np.typing.NDArray[np.uint8]:
-    """Count the marked elements that touch each node."""
-    padded = np.pad(elements, 1).view(np.uint8)
-    return padded[1:, 1:] + padded[1:, :-1] + padded[:-1, 1:] + padded[:-1, :-1]
+_ONE_WAY = "give its place in one way: x and y, or centre and radius, or polygon"
 
 
-def _inside(corners: tuple[tuple[float, float], ...], x: Floats, y: Floats) -> Booleans:
-    """By the even-odd rule. Matplotlib has one too, but a worker would take longer to import it."""
-    inside = np.zeros((len(y), len(x)), dtype=bool)
+def _inside(corners: Sequence[tuple[float, float]], x: Floats, y: Floats) -> Booleans:
+    """Apply the even-odd rule at the points of a grid, whose `x` and `y` each vary along one axis."""
+    along, across = x.ravel(), y.reshape(-1, 1)
+    inside = np.zeros((y.size, x.size), dtype=bool)
     for (x0, y0), (x1, y1) in zip(corners, (*corners[1:], corners[0]), strict=True):
-        crossed = (y0 > y[:, 0]) != (y1 > y[:, 0])
-        inside[crossed] ^= x < x0 + (y[crossed] - y0) * (x1 - x0) / (y1 - y0)
-    return inside
+        crossed = (y0 > across[:, 0]) != (y1 > across[:, 0])
+        inside[crossed] ^= along < x0 + (across[crossed] - y0) * (x1 - x0) / (y1 - y0)
+    return inside.reshape(np.broadcast_shapes(x.shape, y.shape))

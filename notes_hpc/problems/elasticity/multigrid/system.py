@@ -39,7 +39,8 @@ class System:
         self.solution, self.load = self.levels[0].matrix.createVecs()
 
         corners = sorted(range(4), key=lambda corner: CORNERS[corner][:: -1 if self._line_axis else 1])
-        self._element = element_stiffness().reshape(4, 2, 4, 2)[corners][:, :, corners].reshape((2,) * 6)
+        self._poisson_ratio, element = structure.poisson_ratio, element_stiffness(structure.poisson_ratio)
+        self._element = element.reshape(4, 2, 4, 2)[corners][:, :, corners].reshape((2,) * 6)
 
         following = fixed[owned.stop : owned.stop + 1].size
         indices = PETSc.IS().createStride(following, owned.stop * fixed[0].size, 1, comm=PETSc.COMM_SELF)
@@ -81,7 +82,7 @@ class System:
         if moduli.size:
             parts = [self._by_line(self._as_lines(v.array_r)) for v in (self.solution, self._following_line)]
             nodes = np.ascontiguousarray(np.concatenate(parts, axis=self._line_axis))
-            energy = float(np.sum(moduli * unit_energies(nodes)))
+            energy = float(np.sum(moduli * unit_energies(nodes, self._poisson_ratio)))
         return float(sum(self.communicator.allgather(energy)))
 
     def gather_solution(self) -> Floats:

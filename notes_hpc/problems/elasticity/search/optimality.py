@@ -108,11 +108,11 @@ class Optimum(NamedTuple):
     """The best design of one descent."""
 
     compliance: float
-    fractions: Floats  # (height, width), before filtering
+    fractions: Floats  # of every element, before filtering
 
 
 def optimise(problem: Elasticity, logits: Floats, solves: int) -> Optimum:
-    """Find the best design in `solves` uncounted steps from (height, width) `logits`, or up to a failure."""
+    """Find the best design in `solves` uncounted steps from a grid of `logits`, or up to a failure."""
     structure, with_gradient = problem.structure, fractions_space(problem).with_gradient
     best, least = OptimalityState.start(logits[structure.designed], problem.volume), math.inf
     for state, compliance in islice(

@@ -2,10 +2,11 @@
 
 Optimality criteria soon settle into the nearest layout of members. Blurring lets members slide and merge,
 noise opens holes, and a blend takes part of one layout into another.
-Lengths are in shorter sides of the grid.
+Lengths are in sides, as `side_elements` counts them.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.random import Generator
@@ -16,12 +17,17 @@ from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.elasticity.search.optimality import LOGIT_BOUND
 
 
-def random_logits(random: Generator, shape: tuple[int, int]) -> Floats:
+def side_elements(shape: tuple[int, ...]) -> int:
+    """Give a grid's second longest side, so that a thin plate has the same side as the plane."""
+    return sorted(shape)[-2]
+
+
+def random_logits(random: Generator, shape: tuple[int, ...]) -> Floats:
     """Draw smooth noise of a random strength and length."""
     return random.uniform(0.05, 0.8) * smooth_noise(random, shape, random.uniform(0.04, 0.15))
 
 
-def refined_logits(fractions: Floats, shape: tuple[int, int]) -> Floats:
+def refined_logits(fractions: Floats, shape: tuple[int, ...]) -> Floats:
     """Carry a coarse design to a finer grid, with edges soft enough to move."""
     return softened_logits(resampled(fractions[None], shape)[0], 0.015)
 
@@ -53,7 +59,7 @@ def _logits(fractions: Floats) -> Floats:
 
 
 def _blur(values: Floats, sigma_sides: float) -> Floats:
-    blurred: Floats = ndimage.gaussian_filter(values, sigma_sides * min(values.shape))
+    blurred: Floats = ndimage.gaussian_filter(values, sigma_sides * side_elements(values.shape))
     return blurred
 
 
@@ -64,15 +70,16 @@ def smooth_noise(random: Generator, shape: tuple[int, ...], sigma_sides: float) 
 
 
 def _patch(random: Generator, shape: tuple[int, ...]) -> Floats:
-    """Near 1 in a random disc, and near 0 outside it."""
-    rows, columns = np.indices(shape)
-    row, column = random.uniform(0, shape)
-    distances: Floats = np.hypot(rows - row, columns - column) / min(shape)
+    """Near 1 in a random disc or ball, and near 0 outside it."""
+    offsets = (
+        index - middle for index, middle in zip(np.indices(shape), random.uniform(0, shape), strict=True)
+    )
+    distances: Floats = reduce(np.hypot, offsets) / side_elements(shape)
     return np.exp(-((distances / random.uniform(0.3, 0.7)) ** 4))
 
 
 def _side(random: Generator, shape: tuple[int, ...]) -> Floats:
-    """Near 1 on one side of a random cut across the longer side, and near 0 on the other."""
+    """Near 1 on one side of a random cut across the longest side, and near 0 on the other."""
     offsets = np.linspace(0, 1, max(shape)) - random.uniform(0.25, 0.75)
     weights: Floats = 0.5 + 0.5 * np.tanh(random.choice([-1, 1]) * offsets / random.uniform(0.05, 0.3))
-    return weights if shape[1] >= shape[0] else weights[:, None]
+    return weights.reshape(-1, *[1] * shape[::-1].index(max(shape)))

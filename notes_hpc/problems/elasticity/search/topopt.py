@@ -12,17 +12,18 @@ from scipy.ndimage import gaussian_filter
 from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.elasticity.search.optimality import OptimalityState, iterate
+from notes_hpc.problems.elasticity.search.starts import side_elements
 from notes_hpc.problems.optimisers import Found, Options, Solves, loss_in
 from notes_hpc.problems.refining import LossWindow
 
-_START_BLUR_SIDES = 0.05  # of the shorter one
+_START_BLUR_SIDES = 0.05
 _START_SPREAD = 1.0
 # A start ends when this many steps have gained less than this share of the compliance.
 _PATIENCE_STEPS, _LEAST_GAIN = 10, 2e-4
 
 
 class Start(NamedTuple):
-    """Where a descent begins: (height, width) logits, and a blur that fades over its first steps.
+    """Where a descent begins: a grid of logits, and a blur that fades over its first steps.
 
     Under the blur, thin members are grey and so a poor buy. The descent settles on a few strong ones, which
     it would not find from a sharp start. The blur keeps the volume, so every design solved is a valid one.
@@ -58,7 +59,9 @@ def _blur_within(designed: Booleans, sigma_elements: float) -> Callable[[Floats]
 
 def descend(problem: Elasticity, solves: Solves, options: Options, random: np.random.Generator) -> None:
     """Make one start of `topopt`, and score the design where it ends."""
-    noise = gaussian_filter(random.standard_normal(problem.shape), _START_BLUR_SIDES * min(problem.shape))
+    noise = gaussian_filter(
+        random.standard_normal(problem.shape), _START_BLUR_SIDES * side_elements(problem.shape)
+    )
     spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
     end = converge(problem, solves, Start(spread * noise), LossWindow.of(_PATIENCE_STEPS), _LEAST_GAIN)
     solves.losses(end.vector[problem.structure.designed][None], "fractions")
@@ -71,15 +74,21 @@ def converge(
     window: LossWindow,
     tolerance: float,
     rival: float = math.inf,
+    halvings: int = 0,
+    must_stop: Callable[[], bool] = lambda: False,
 ) -> Found:
-    """Descend from `start`, and give the (height, width) fractions at the end and the least compliance."""
+    """Descend from `start`, and give the grid of fractions at the end and the least compliance.
+
+    With `halvings`, `problem` is a draft of the run's own, and none of its designs can be the result.
+    """
     free = problem.structure.designed
     if "window" in solves.state:
         state = OptimalityState(*(solves.state[name] for name in OptimalityState._fields))
         window = LossWindow(solves.state["window"])
     else:
         state = OptimalityState.start(start.logits[free], problem.volume)
-    loss, steps = loss_in("fractions", solves), count(int(solves.state.get("step", 0)))
+    loss = loss_in(f"fractions/{halvings}", solves, draft=True) if halvings else loss_in("fractions", solves)
+    steps = count(int(solves.state.get("step", 0)))
 
     def solve(state: OptimalityState) -> tuple[float, Floats]:
         nonlocal window
@@ -94,6 +103,6 @@ def converge(
         return compliance, by_fractions
 
     for state, _ in iterate(state, problem.volume, solve):  # noqa: B007, B020 - the last state is the result
-        if window.has_settled(tolerance) or window.is_hopeless(rival):
+        if window.has_settled(tolerance) or window.is_hopeless(rival) or must_stop():
             break
     return Found(problem.structure.with_forced(state.fractions), window.least)

@@ -26,7 +26,7 @@ class UncountedSolves:
         self.objective = self._problem.with_scalars(values).evaluate([self.design])[0]
         return vectors, -np.array([self.objective])
 
-    def gradients(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
+    def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
         """Give each vector's loss and gradient."""
         objectives, gradients = zip(*map(space_of(self._problem, space).with_gradient, vectors), strict=True)
         return -np.array(objectives), -np.array(gradients)

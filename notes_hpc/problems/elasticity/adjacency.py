@@ -1,0 +1,28 @@
+"""Which nodes and elements of a grid touch each other, in two dimensions or three."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from notes_hpc.arrays import Booleans
+
+
+def spread[Array: np.ndarray[Any, Any]](values: Array, axes: Sequence[int]) -> Array:
+    """Add each cell's value to both of its ends, along each of `axes`."""
+    total: Any = values
+    for axis in axes:
+        padded = np.pad(total, [(int(other == axis),) * 2 for other in range(values.ndim)])
+        before = (slice(None),) * axis
+        total = padded[*before, 1:] + padded[*before, :-1]
+    return total  # type: ignore[no-any-return]
+
+
+def elements_around(elements: Booleans) -> np.typing.NDArray[np.uint8]:
+    """Count the marked elements that touch each node."""
+    return spread(elements.view(np.uint8), range(elements.ndim))
+
+
+def elements_touching(nodes: Booleans) -> Booleans:
+    """Mark the elements that have a marked node."""
+    return elements_around(nodes)[(slice(1, -1),) * nodes.ndim] > 0
