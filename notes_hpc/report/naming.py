@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from notes_hpc.results.labels import as_toml, footnotes, split_nested
+from notes_hpc.results.labels import as_toml, footnotes, is_resolved, split_nested
 from notes_hpc.results.summary import short_name
 
 type Labels = dict[str, Any]
 
-_DERIVED = ("_resolved", "digest", "revision")
 _ALWAYS_NAMED = "decoder.model"  # a named decoder is never the unspoken one beside those trained here
 VERSIONS = ("problem.source_digest", "problem.revision")  # runs of other code never pass for one sweep
 _MAX_KEYS_SPELT_OUT = 2
@@ -25,7 +24,7 @@ def readable(tables: Sequence[Labels]) -> tuple[list[Labels], list[str]]:
     split, lines = split_nested(tables), []
     for key in dict.fromkeys(key for table in split for key in table):
         nested = [table for table in split if isinstance(table.get(key), list | dict)]
-        marks, explanations = footnotes(short_name(key), sorted({as_toml(table[key]) for table in nested}))
+        marks, explanations = footnotes(short_name(key), {as_toml(table[key]) for table in nested})
         if len(marks) > 1:
             lines += explanations
             for table in nested:
@@ -44,6 +43,10 @@ def describe(settings: Labels, keys: Iterable[str]) -> str:
     return ", ".join(f"{short_name(key)}={plain(settings[key])}" for key in keys if key in settings)
 
 
+def _is_derived(key: str) -> bool:
+    return is_resolved(key) or key.endswith(("digest", "revision"))
+
+
 def distinguishing_keys(tables: Sequence[Labels]) -> list[str]:
     """Return the settings that tell these tables apart.
 
@@ -56,11 +59,11 @@ def distinguishing_keys(tables: Sequence[Labels]) -> list[str]:
 
     def distinguishes(key: str) -> bool:
         values = {repr(table[key]) for table in tables if key in table}
-        return key == _ALWAYS_NAMED or (len(values) > 1 and (key in VERSIONS or not key.endswith(_DERIVED)))
+        return key == _ALWAYS_NAMED or (len(values) > 1 and (key in VERSIONS or not _is_derived(key)))
 
     varied = [key for key in dict.fromkeys(key for table in tables for key in table) if distinct([key]) > 1]
     chosen = [key for key in varied if distinguishes(key)]
-    for key in sorted(varied, key=lambda key: key.endswith(_DERIVED)):
+    for key in sorted(varied, key=_is_derived):
         if distinct([*chosen, key]) > distinct(chosen):
             chosen.append(key)
     return chosen

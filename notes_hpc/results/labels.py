@@ -1,7 +1,7 @@
 """Settings that hold lists and tables, as columns and text that a person can read."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import tomlkit
@@ -39,11 +39,17 @@ def _as_item(value: Any) -> Item:
     return item
 
 
-def footnotes(name: str, texts: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+def footnotes(name: str, texts: Collection[str]) -> tuple[dict[str, str], list[str]]:
     """If any of a setting's values is long, give each a mark such as `#1`, and a line that explains it."""
     is_long = max(map(len, texts), default=0) > _MAX_VALUE_CHARACTERS
-    marks = {text: f"#{number}" for number, text in enumerate(texts, start=1) if is_long}
+    # Sorted, so that a mark means the same in the summary, the report and the names of exported files.
+    marks = {text: f"#{number}" for number, text in enumerate(sorted(texts), start=1) if is_long}
     return marks, [f"{name} {mark} = {text}" for text, mark in marks.items()]
+
+
+def is_resolved(key: str) -> bool:
+    """Say whether a label holds what a setting came to, or a part of that, and not what the job gave."""
+    return "_resolved." in f"{key}."
 
 
 def split_nested(tables: Sequence[Labels]) -> list[dict[str, Any]]:

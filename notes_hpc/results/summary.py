@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from notes_hpc.problems.base import Problem
 from notes_hpc.results.captions import caption, qualifiers
+from notes_hpc.results.labels import is_resolved
 from notes_hpc.results.reader import Results, tabulate
 from notes_hpc.results.record import Attributes
 from notes_hpc.results.store import warn
@@ -48,8 +49,9 @@ def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
         doubts["failed solves"] = [
             f"{failed:,} of {made:,}" if failed else "" for failed, made in counts.to_numpy()
         ]
+    given = [name for name in varied if not is_resolved(name)]
     parts = [
-        best[varied],
+        best[given if given and not best.duplicated(given).any() else varied],
         statistics.rename(columns={"size": "runs"}),
         beside,
         doubts,
@@ -80,7 +82,7 @@ def picture_best(
     """Draw the best design of each of the summary's first rows, and return the picture as a PNG file."""
     from matplotlib.figure import Figure
 
-    shown, _ = with_footnotes(summary.head(MAX_PICTURED))
+    shown = with_footnotes(summary)[0].head(MAX_PICTURED)
     columns = min(3, math.ceil(math.sqrt(len(shown))))
     rows = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(4.6 * columns, 2.1 * rows), layout="constrained")

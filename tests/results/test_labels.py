@@ -12,11 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from notes_hpc import run
+from notes_hpc.report.study import Study
 from notes_hpc.results.labels import as_toml
 from notes_hpc.results.reader import read_runs
 from notes_hpc.results.store import Store
 from notes_hpc.results.summary import summarise
-from notes_hpc.results.text import as_columns, as_csv
+from notes_hpc.results.text import as_columns, as_csv, with_footnotes
 
 LOADED = """
 from notes_hpc.settings import Settings
@@ -78,3 +79,16 @@ def test_no_label_or_heading_starts_a_formula_or_a_row(labels):
     assert [row[0].removeprefix("'") for row in rows] == [labels[0], *labels]
     assert not any(row[0].lstrip().startswith(tuple("=+-@")) for row in rows)
     assert {row[1] for row in rows[1:]} == {"-1.0"}
+
+
+def test_a_sweep_of_layers_has_the_same_short_labels_in_the_summary_and_the_report(out):
+    grating = {"kind": "metagrating", "wavelength_nm": 900, "period_nm": 1000, "material": 2, "orders": 3}
+    layers = [[{"material": "SiO2", "thickness_nm": nm}] * count for nm, count in [(30, 1), (10, 2), (20, 1)]]
+    sweep = {"problem.cover": [1.0, 1.1], "problem.layers_after": layers}
+    run({"problem": grating, "search": {"solves": 1}, "sweep": sweep}, out)
+    summary, _ = with_footnotes(summarise(read_runs(store := Store.open(out))))
+    assert [name for name in summary if "." in name] == ["problem.cover", "problem.layers_after"]
+    labels = {one.best_run["row"]["run"]: one.label for one in Study(store, {}).conditions}
+    for row in summary.to_dict("records"):
+        expected = f"cover={row['problem.cover']:g}, layers_after={row['problem.layers_after']}"
+        assert labels[row["best run"]] == expected
