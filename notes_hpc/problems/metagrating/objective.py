@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -20,6 +22,14 @@ if TYPE_CHECKING:
 
 _MOST_SLICES = 64
 _BIAS_STEP = 1e-7  # of the period
+
+
+@cache
+def _solver() -> ModuleType:
+    """Imported on first use, since planning a job should not wait for numba."""
+    from notes_hpc.problems.metagrating import modal
+
+    return modal
 
 
 class Taper(NamedTuple):
@@ -111,7 +121,10 @@ class Objective(NamedTuple):
         if needed_orders(stacks[0].orders) > most_orders(stacks):  # the largest solves would be in vain
             return Converged(np.full((len(self.scoring.readings), 2), math.nan, complex), stacks[0].orders)
         return converge_orders(
-            lambda orders: amplitudes_of(self.at_orders(orders)), self.scoring.scores, stacks
+            lambda orders: amplitudes_of(self.at_orders(orders)),
+            self.scoring.to_converge,
+            stacks,
+            is_tapered=bool(self.corners[0].taper.slope),
         )
 
     def amplitudes(self, pattern: "Pattern", vector: Floats) -> Complexes:
@@ -129,6 +142,8 @@ class Objective(NamedTuple):
 
     def value(self, pattern: "Pattern", vector: Floats) -> float:
         """Give the objective of the design that `pattern` makes of `vector`."""
+        if self._is_one_efficiency:
+            return self._one_efficiency(pattern, vector, with_gradient=False)[0]
         return self.scoring.value(self.settled(lambda one: one.amplitudes(pattern, vector)).amplitudes)
 
     def with_gradient(
@@ -138,6 +153,8 @@ class Objective(NamedTuple):
 
         The worst case has the gradient of the score that is worst, unless it has a `softness`.
         """
+        if self._is_one_efficiency and not by_thickness:
+            return self._one_efficiency(pattern, vector, with_gradient=True)
         gradient = np.zeros(len(vector) + by_thickness)
         if self.converges:
             settled, orders = self.settled(lambda one: one.amplitudes(pattern, vector))
@@ -161,6 +178,26 @@ class Objective(NamedTuple):
                     gradient[-1] += by_thickness_nm + _through_taper(corner, pattern, vector, by_series)
         return value, gradient
 
+    @property
+    def _is_one_efficiency(self) -> bool:
+        scoring = self.scoring
+        return len(scoring.readings) == 1 and not (
+            self.converges or scoring.merit or self.corners[0].taper.slope
+        )
+
+    def _one_efficiency(
+        self, pattern: "Pattern", vector: Floats, *, with_gradient: bool
+    ) -> tuple[float, Floats]:
+        """The usual case, without the arrays over corners and targets, which would slow it by a tenth."""
+        [(stack, bias_nm, _, _)], [(_, side, order, share)] = self.corners, self.scoring.readings
+        series, pullback = pattern(vector, stack.orders, bias_nm / stack.period_nm)
+        response = _solver().respond(stack, series, ((side, order),), with_gradient)
+        p, s = response.amplitudes[side, :, stack.orders + order].tolist()
+        score = ((p.real * p.real + p.imag * p.imag) + (s.real * s.real + s.imag * s.imag)) / share
+        if not with_gradient:
+            return score, vector
+        return score, pullback(response.gradient(2 / share * response.amplitudes)[0])
+
     def wanted(self) -> list[tuple[tuple[int, int], ...]]:
         """Give the (side, order) pairs that are read from each corner's solve."""
         wanted: list[dict[tuple[int, int], None]] = [{} for _ in self.corners]
@@ -171,14 +208,12 @@ class Objective(NamedTuple):
     def _respond(
         self, pattern: "Pattern", vector: Floats, *, with_gradient: bool
     ) -> list[tuple["Response", tuple["Pullback", ...]]]:
-        from notes_hpc.problems.metagrating import modal
-
         by_biases, solved = {}, []
         for corner, its_orders in zip(self.corners, self.wanted(), strict=True):
             if (biases := corner.biases) not in by_biases:
                 by_biases[biases] = corner.series(pattern, vector)
             series, pullbacks = by_biases[biases]
-            solved.append((modal.respond(corner.stack, series, its_orders, with_gradient), pullbacks))
+            solved.append((_solver().respond(corner.stack, series, its_orders, with_gradient), pullbacks))
         return solved
 
     def _read(self, responses: list["Response"]) -> Complexes:

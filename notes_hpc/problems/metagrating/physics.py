@@ -160,7 +160,10 @@ class GratingPhysics(GratingSpecification):
             return Converged(solve(kept), kept)
         check_reach(kept, most_orders([device.stack]))
         return converge_orders(
-            solve, lambda amplitudes: efficiencies(amplitudes.swapaxes(1, 2)), [device.stack]
+            solve,
+            lambda amplitudes: efficiencies(amplitudes.swapaxes(1, 2)),
+            [device.stack],
+            is_tapered=bool(self.sidewall_deg),
         )
 
     def _orders_of(self, device: Corner, pattern: "Pattern", vector: Floats) -> "pd.DataFrame":

@@ -62,13 +62,19 @@ def taper_slices(stack: Stack) -> int:
 
 
 def converge_orders(
-    solve: Callable[[int], Complexes], scores_of: Callable[[Complexes], Floats], stacks: Sequence[Stack]
+    solve: Callable[[int], Complexes],
+    scores_of: Callable[[Complexes], Floats],
+    stacks: Sequence[Stack],
+    *,
+    is_tapered: bool,
 ) -> Converged:
     """Raise the orders from those of the stacks until the scores of what `solve` gives have converged."""
     is_erratic = any(
         is_metal(stack) and (stack.polarisation == "TM" or stack.azimuth_deg % 180) for stack in stacks
     )
-    return converge(solve, scores_of, stacks[0].orders, most_orders(stacks), is_erratic=is_erratic)
+    return converge(
+        solve, scores_of, stacks[0].orders, most_orders(stacks), is_erratic=is_erratic, is_slow=is_tapered
+    )
 
 
 def needed_orders(first: int) -> int:

@@ -29,17 +29,20 @@ def converge(
     limit: int,
     *,
     is_erratic: bool,
+    is_slow: bool = False,
 ) -> Converged:
     """Solve at ever finer truncations, from `first` up to `limit`, until the scores of three in a row agree.
 
     With `is_erratic`, as for a metal under TM light, errors swing instead of shrinking steadily, so both
-    changes must be as small as the last one has to be.
+    changes must be as small as the last one has to be. With `is_slow`, as for a staircase that stands for a
+    sloping wall, several times the last change is still to come, so that must be smaller.
     """
+    last_allowed = _LAST_CHANGE / 2 if is_slow else _LAST_CHANGE
     scores = [scores_of(amplitudes := solve(truncation := min(first, limit)))]
     while len(scores) < _MOST_TRUNCATIONS and (finer := math.ceil(GROWTH * truncation)) <= limit:
         scores.append(scores_of(amplitudes := solve(truncation := finer)))
         if len(scores) >= LEAST_TRUNCATIONS:
             earlier, last = (np.abs(change).max() for change in np.diff(scores[-3:], axis=0))
-            if last <= _LAST_CHANGE and earlier <= (_LAST_CHANGE if is_erratic else TOLERANCE):
+            if last <= last_allowed and earlier <= (_LAST_CHANGE if is_erratic else TOLERANCE):
                 return Converged(amplitudes, truncation)
     return Converged(np.full_like(amplitudes, math.nan), truncation)

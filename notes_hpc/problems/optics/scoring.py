@@ -47,6 +47,10 @@ class Scoring(NamedTuple):
             return np.array([_merit_of(self.merit, one) for one in corners])
         return np.asarray(efficiencies(amplitudes) / [reading.share for reading in self.readings])
 
+    def to_converge(self, amplitudes: Complexes) -> Floats:
+        """Give what must settle as the truncation rises: the scores, unless their unit is a merit's."""
+        return amplitudes.view(np.float64) if self.merit else self.scores(amplitudes)
+
     def value(self, amplitudes: Complexes) -> float:
         """Give the worst score or the mean. It is NaN if any solve failed."""
         scores = self.scores(amplitudes)
@@ -62,7 +66,7 @@ class Scoring(NamedTuple):
         least = scores.min()
         if not self.has_kinks:
             value, weights = scores.mean(), np.full(len(scores), 1 / len(scores))
-        elif softness:
+        elif softness := softness * (abs(scores).max() if self.merit else 1):  # a merit may have any unit
             weights = np.exp((least - scores) / softness)
             value, weights = least - softness * np.log(weights.mean()), weights / weights.sum()
         else:

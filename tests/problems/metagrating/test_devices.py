@@ -215,6 +215,20 @@ def test_a_merit_of_ones_own_is_polished_and_exported(out):
     assert "gds" in export(out)["files"].item()
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_a_merit_converges_alike_in_any_unit(unit):
+    class Scaled(Metagrating):
+        unit: float
+
+        def merit(self, amplitudes):
+            return self.unit * amplitudes[0, 0].real
+
+    plain, scaled = (
+        Scaled(**USUAL | {"orders": "auto"}, unit=one).evaluate([DESIGN])[0] for one in (1, unit)
+    )
+    assert scaled / unit == pytest.approx(plain, rel=1e-12)
+
+
 def test_a_picture_shows_the_stack_in_nm():
     axes = Figure().subplots()
     grating(**STACKED, sidewall_deg=-5).draw(axes, DESIGN)

@@ -37,15 +37,18 @@ def _first_cell(cells: int, terms: int, strip: Strip) -> Complexes:
 
 def cell_series(design: Floats, orders: int, strip: Strip = (0, 1)) -> Complexes:
     """Return the exact series of a fill that is constant in each of any number of equal cells."""
-    terms = 2 * orders + 1
-    return np.fft.fft(design).take(np.arange(terms), mode="wrap") * _first_cell(len(design), terms, strip)
+    terms, spectrum = 2 * orders + 1, np.fft.fft(design)
+    repeated = spectrum[:terms] if terms <= len(design) else np.resize(spectrum, terms)
+    return repeated * _first_cell(len(design), terms, strip)
 
 
 def cell_gradient(by_series: Complexes, cells: int, strip: Strip = (0, 1)) -> Floats:
     """Carry a gradient back through `cell_series`."""
-    terms, folded = len(by_series), np.zeros(cells, complex)
-    np.add.at(folded, np.arange(terms) % cells, by_series.conj() * _first_cell(cells, terms, strip))
-    return np.fft.fft(folded).real
+    terms = len(by_series)
+    weighted = by_series.conj() * _first_cell(cells, terms, strip)
+    if terms > cells:
+        weighted = np.pad(weighted, (0, -terms % cells)).reshape(-1, cells).sum(axis=0)
+    return np.fft.fft(weighted, cells).real
 
 
 def efficiency(stack: Stack, series: Complexes) -> float:
