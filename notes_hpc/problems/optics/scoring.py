@@ -66,7 +66,7 @@ class Scoring(NamedTuple):
         least = scores.min()
         if not self.has_kinks:
             value, weights = scores.mean(), np.full(len(scores), 1 / len(scores))
-        elif softness := softness * (abs(scores).max() if self.merit else 1):  # a merit may have any unit
+        elif softness and not self.merit:  # a merit may have any unit
             weights = np.exp((least - scores) / softness)
             value, weights = least - softness * np.log(weights.mean()), weights / weights.sum()
         else:
