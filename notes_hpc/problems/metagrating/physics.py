@@ -44,15 +44,6 @@ class GratingPhysics(GratingSpecification):
     device_members = ("shape", "stack")
     why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
-    @property
-    def objective_label(self) -> str:
-        if self.objective_name != GratingPhysics.objective_name:
-            return self.objective_name
-        if self.has_own_merit:
-            return "merit"
-        has_shares = any(target.share != 1 for target in self.targets or ())
-        return "efficiency over share" if has_shares else self.objective_name
-
     def project(self, logits: ArrayLike) -> Floats:
         """Give 1 where a logit is positive, but for the fewest cells that the feature limits need."""
         batch = self.as_batch(logits, "logits")

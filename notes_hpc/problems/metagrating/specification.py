@@ -16,7 +16,7 @@ from notes_hpc.problems.base import USUAL_SOLVES
 from notes_hpc.problems.metagrating import period, resolution
 from notes_hpc.problems.metagrating.objective import Corner, Objective, Taper
 from notes_hpc.problems.metagrating.stack import Stack
-from notes_hpc.problems.optics.problem import CORNER_LISTS, OWN_LIGHT, USUAL_DEVICE, OpticalProblem, Variation
+from notes_hpc.problems.optics.problem import OWN_LIGHT, USUAL_DEVICE, OpticalProblem, Variation
 from notes_hpc.problems.optics.scoring import Reading, Scoring
 from notes_hpc.problems.optics.tables import OR_AUTO, SIDES, Light, Target
 
@@ -273,15 +273,4 @@ class GratingSpecification(OpticalProblem):
 
     def describe_objective(self) -> str:
         """Say in words what the search maximises."""
-        scoring, lists = self.objective.scoring, [f"{len(self.targets)} targets"] if self.targets else []
-        if self.optimise_for != "nominal":
-            lists += [f"{name} = {list(values)}" for name in CORNER_LISTS if (values := getattr(self, name))]
-        if self.has_own_merit:
-            score = f"merit that {type(self).__name__} defines"
-        elif self.targets:
-            score = "efficiency of a target, over its share"
-        else:
-            score = f"share of the incident power that leaves into the cover in order {self.order:+}"
-        if len(scoring.readings) == 1 or not lists:
-            return f"the {score}"
-        return f"the {'least' if scoring.takes_worst else 'mean'} {score}, over {'; '.join(lists)}"
+        return self._describe(self.objective.scoring, f"{self.order:+}")

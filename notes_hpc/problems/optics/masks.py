@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from notes_hpc.errors import InputError
+from notes_hpc.files.limits import check_file_size
 from notes_hpc.problems.exports import Affects, ExportOptions
 from notes_hpc.problems.optics.materials import Material
 from notes_hpc.problems.optics.problem import OpticalProblem
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 MAX_NUMBER = 2**15 - 1
 _MAX_COORDINATE = 2**31 - 1
 _MAX_TEXT_CHARACTERS = 500  # of one text, which the format limits to 512
+_MAX_FILE_MIB = 16
 
 type _Number = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
 type _Length = Annotated[float, Field(gt=0)]
@@ -62,6 +64,15 @@ class MaskOptions(ExportOptions):
             raise InputError(f"GDSII reaches {_MAX_COORDINATE * unit_nm / 1e3:,.0f} um on this grid")
         return unit_nm
 
+    def facts(self) -> dict[str, str]:
+        """Describe the layer, the tone and the grid for a sheet."""
+        drawn = "the material that stays" if self.tone == "ridges" else "what is etched away"
+        return {
+            "layer/datatype": "/".join(map(str, self.layer)),
+            "tone": f"the polygons are the {self.tone}, {drawn}",
+            "grid": f"{self.grid_nm:g} nm, with a database unit of {self.checked_unit_nm():g} nm",
+        }
+
 
 def _pair(value: Any, between: str, second: Any) -> Any:
     if isinstance(value, str) and len(parts := re.split(between, value, flags=re.IGNORECASE)) > 1:
@@ -77,6 +88,26 @@ def add_text(cell: "gdstk.Cell", notes: Iterable[str], height_nm: float, layer: 
     for number, line in enumerate(lines):
         y_um = height_nm / 1e3 * (1 - (number + 1) / (len(lines) + 1))
         cell.add(gdstk.Label(line, (0, y_um), "w", layer=layer))
+
+
+def read_cells(path: Path, top_name: str, refusal: InputError) -> tuple["gdstk.Cell", "gdstk.Cell"]:
+    """Read, in nm, a top cell that holds one plain array of the cell PERIOD, and that cell of polygons."""
+    import gdstk
+
+    try:
+        check_file_size(path, _MAX_FILE_MIB)
+        library = gdstk.read_gds(path, unit=1e-9)
+    except (OSError, RuntimeError):
+        raise InputError("it cannot be read as GDSII") from None
+    cells = {cell.name: cell for cell in library.cells if isinstance(cell, gdstk.Cell)}
+    top, period = cells.get(top_name), cells.get("PERIOD")
+    if not (top and period) or top.polygons or top.paths or period.paths or period.references:
+        raise refusal
+    arrays = [(one.cell_name, one.rotation, one.magnification, one.x_reflection) for one in top.references]
+    layers = {(polygon.layer, polygon.datatype) for polygon in period.polygons}
+    if arrays != [("PERIOD", 0, 1, False)] or len(layers) != 1:
+        raise refusal
+    return top, period
 
 
 def stack_facts(problem: OpticalProblem, pattern: str, walls: str) -> dict[str, object]:

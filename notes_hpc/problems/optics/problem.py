@@ -17,6 +17,7 @@ from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.optics.light import Polarisation
 from notes_hpc.problems.optics.materials import Material, is_file, refractive_index
+from notes_hpc.problems.optics.scoring import Scoring
 from notes_hpc.problems.optics.tables import (
     WAVELENGTH_RANGE_NM,
     AnyCasePolarisation,
@@ -158,6 +159,15 @@ class OpticalProblem(Problem):
         """Whether a subclass defines `merit`."""
         return type(self).merit is not OpticalProblem.merit
 
+    @property
+    def objective_label(self) -> str:
+        if self.objective_name != "efficiency":
+            return self.objective_name
+        if self.has_own_merit:
+            return "merit"
+        has_shares = any(target.share != 1 for target in self.targets or ())
+        return "efficiency over share" if has_shares else self.objective_name
+
     def index_of(self, material: Material, wavelength_nm: float) -> complex:
         """Give a material's n + ik, from the file that the job found if it names one."""
         if not isinstance(material, str):
@@ -251,6 +261,20 @@ class OpticalProblem(Problem):
             Variation(offset_nm, material, thicker_nm, polarisation, bias_nm)
             for (offset_nm, material), thicker_nm, polarisation, bias_nm in combinations
         ]
+
+    def _describe(self, scoring: Scoring, order: str) -> str:
+        lists = [f"{len(self.targets)} targets"] if self.targets else []
+        if self.optimise_for != "nominal":
+            lists += [f"{name} = {list(values)}" for name in CORNER_LISTS if (values := getattr(self, name))]
+        if self.has_own_merit:
+            score = f"merit that {type(self).__name__} defines"
+        elif self.targets:
+            score = "efficiency of a target, over its share"
+        else:
+            score = f"share of the incident power that leaves into the cover in order {order}"
+        if len(scoring.readings) == 1 or not lists:
+            return f"the {score}"
+        return f"the {'least' if scoring.takes_worst else 'mean'} {score}, over {'; '.join(lists)}"
 
     def _has_several_lights(self) -> bool:
         return any(target.wavelength_nm not in (None, self.wavelength_nm) for target in self.targets or ())

@@ -27,7 +27,9 @@ _SHARPENING = 3.0
 _SECONDS_PER_CELL = 1e-6
 
 
-class _ForAProblem(DatasetRecipe):
+class ForAProblem(DatasetRecipe):
+    """A recipe that makes designs for one job's problem, and pads a small set with perturbed copies."""
+
     training_defaults: ClassVar[Mapping[str, Any]] = {
         "validation_fraction": 0.0,  # there are too few designs to spare any
         "branch_widths": (64, 64),
@@ -47,6 +49,7 @@ class _ForAProblem(DatasetRecipe):
 
     @classmethod
     def of(cls, problem: Problem, /, **table: Any) -> Self:
+        """Build the recipe of a job's [dataset] table for its problem."""
         recipe = cls(**table)
         recipe._problem = problem
         recipe._settle()
@@ -89,7 +92,7 @@ class _ForAProblem(DatasetRecipe):
         return [perturbed() for _ in range(math.ceil(_ENOUGH_DESIGNS / len(designs)) - 1)]
 
 
-class SmoothRecipe(_ForAProblem):
+class SmoothRecipe(ForAProblem):
     """Smooth random shapes, for a problem without gradients.
 
     They train a first decoder, whose searches then replace them.
@@ -110,7 +113,7 @@ class SmoothRecipe(_ForAProblem):
         return _SECONDS_PER_CELL * _ENOUGH_DESIGNS * math.prod(self._problem.shape)
 
 
-class DescentRecipe(_ForAProblem):
+class DescentRecipe(ForAProblem):
     """Optima of L-BFGS on the logits from smooth random starts, for a problem with gradients."""
 
     revision: ClassVar[int] = 2

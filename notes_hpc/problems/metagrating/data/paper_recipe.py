@@ -65,14 +65,15 @@ class PaperGratingRecipe(DatasetRecipe):
         return np.array([aligned(design) for design in designs])
 
     def generate(self, batch: int) -> Samples:
-        from notes_hpc.problems.metagrating.data.uncounted import UncountedSolves
+        from notes_hpc.problems.metagrating.search.spaces import space_of
         from notes_hpc.problems.metagrating.search.topopt import descend_cells
+        from notes_hpc.problems.recipes.uncounted import UncountedSolves
 
         random = np.random.default_rng([self.seed, batch])
         designs, facts = [], []
         for _ in range(_MAX_STARTS_PER_DESIGN * self.designs_per_batch):
             condition = random.uniform(*self.wavelength_nm), random.uniform(*self.angle_deg)
-            solves = UncountedSolves(coarse := self._problem(*condition, self.search_orders))
+            solves = UncountedSolves(coarse := self._problem(*condition, self.search_orders), space_of)
             descend_cells(coarse, solves, Options(uniform_start=False, population=1), random)
             efficiency = self._problem(*condition, self.orders).evaluate([solves.design])[0]
             if efficiency > self.min_efficiency:

@@ -55,11 +55,12 @@ class StartsRecipe(DatasetRecipe):
         return designs if self._problem.has_own_merit else np.array([aligned(design) for design in designs])
 
     def generate(self, batch: int) -> Samples:
-        from notes_hpc.problems.metagrating.data.uncounted import UncountedSolves
+        from notes_hpc.problems.metagrating.search.spaces import space_of
         from notes_hpc.problems.metagrating.search.topopt import descend_widths
+        from notes_hpc.problems.recipes.uncounted import UncountedSolves
 
         random = np.random.default_rng([self.seed, batch])
-        ends = [UncountedSolves(self._problem) for _ in range(self.starts)]
+        ends = [UncountedSolves(self._problem, space_of) for _ in range(self.starts)]
         for solves in ends:
             descend_widths(self._problem, solves, Options(uniform_start=False, population=1), random)
         designs, objectives = (

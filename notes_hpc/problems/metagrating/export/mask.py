@@ -11,11 +11,8 @@ import numpy as np
 
 from notes_hpc.arrays import Floats, Integers
 from notes_hpc.errors import InputError
-from notes_hpc.files.limits import check_file_size
 from notes_hpc.problems.exports import bytes_written_by
-from notes_hpc.problems.optics.masks import MAX_NUMBER, MaskOptions, add_text
-
-_MAX_FILE_MIB = 16
+from notes_hpc.problems.optics.masks import MAX_NUMBER, MaskOptions, add_text, read_cells
 
 
 @dataclass
@@ -66,15 +63,11 @@ class Mask:
 
     def facts(self) -> dict[str, object]:
         """Describe the mask for the sheet."""
-        options = self.options
-        drawn = "the material that stays" if options.tone == "ridges" else "what is etched away"
         return {
             "cells": f"GRATING is the top, with {self.periods:,} copies of PERIOD along x",
             "view": "from the cover side, with x to the right and the ridges along y",
             "size": f"{self.periods * self.period_nm / 1e3:.10g} x {self.length_nm / 1e3:.10g} um",
-            "layer/datatype": "/".join(map(str, options.layer)),
-            "tone": f"the polygons are the {options.tone}, {drawn}",
-            "grid": f"{options.grid_nm:g} nm, with a database unit of {self.unit_nm:g} nm",
+            **self.options.facts(),
             "ridges, in nm": ", ".join(f"{start:.10g} to {end:.10g}" for start, end in self.ridges_nm),
         }
 
@@ -88,32 +81,16 @@ class DrawnGrating(NamedTuple):
 
 def read_mask(path: Path) -> DrawnGrating:
     """Read the ridges from the polygons of a GDSII file that `Mask` wrote, in either tone."""
-    import gdstk
-
-    try:
-        check_file_size(path, _MAX_FILE_MIB)
-        library = gdstk.read_gds(path, unit=1e-9)
-    except (OSError, RuntimeError):
-        raise InputError("it cannot be read as GDSII") from None
     refusal = InputError(
         "it is not a mask as `export` draws one, whose cell GRATING holds only an array of the cell PERIOD,"
         " which holds only rectangles of one length and layer"
     )
-    cells = {cell.name: cell for cell in library.cells if isinstance(cell, gdstk.Cell)}
-    top, period = cells.get("GRATING"), cells.get("PERIOD")
-    if not (top and period and len(top.references) == 1 and period.polygons):
-        raise refusal
+    top, period = read_cells(path, "GRATING", refusal)
     [array] = top.references
-    if top.polygons or top.paths or period.paths or period.references:
-        raise refusal
     boxes = np.array([polygon.bounding_box() for polygon in period.polygons]).round(6)
     areas = [polygon.area() for polygon in period.polygons]
-    if (
-        (array.cell_name, array.rotation, array.magnification) != ("PERIOD", 0, 1)
-        or not np.allclose(areas, np.diff(boxes, axis=1).prod(axis=2).ravel(), rtol=1e-9)
-        or np.ptp(boxes[:, :, 1], axis=0).any()
-        or len({(polygon.layer, polygon.datatype) for polygon in period.polygons}) > 1
-    ):
+    are_rectangles = np.allclose(areas, np.diff(boxes, axis=1).prod(axis=2).ravel(), rtol=1e-9)
+    if not are_rectangles or np.ptp(boxes[:, :, 1], axis=0).any():
         raise refusal
 
     stated = (re.fullmatch(r"(period_nm|thickness_nm) = (\d+\.?\d*)", label.text) for label in top.labels)

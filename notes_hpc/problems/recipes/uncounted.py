@@ -1,11 +1,14 @@
-"""Solves for one start of a grating's optimiser outside a search, as when it makes training data."""
+"""Solves for one start of a problem's own optimiser outside a search, as when it makes training data."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.problems import scalars
-from notes_hpc.problems.metagrating.physics import GratingPhysics
-from notes_hpc.problems.metagrating.search.spaces import space_of
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.optimisers import Space
 
 
 class UncountedSolves:
@@ -14,21 +17,23 @@ class UncountedSolves:
     budget = remaining = 10**6
     least_loss = np.inf  # no earlier start to beat
 
-    def __init__(self, problem: GratingPhysics) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, space_of: Callable[[Any, str], Space]) -> None:
+        self._problem, self._space_of = problem, space_of
         self.state: NamedArrays = {}
-        self.design, self.objective = np.zeros(problem.cells), np.nan
+        self.design, self.objective = np.zeros(problem.shape), np.nan
 
     def losses(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
         """Score one vector's design."""
         cells, values, _ = scalars.split(self._problem.scalars, vectors[0])
-        [self.design] = space_of(self._problem, space).designs(cells[None])
+        [self.design] = self._space_of(self._problem, space).designs(cells[None])
         self.objective = self._problem.with_scalars(values).evaluate([self.design])[0]
         return vectors, -np.array([self.objective])
 
     def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
         """Give each vector's loss and gradient."""
-        objectives, gradients = zip(*map(space_of(self._problem, space).with_gradient, vectors), strict=True)
+        objectives, gradients = zip(
+            *map(self._space_of(self._problem, space).with_gradient, vectors), strict=True
+        )
         return -np.array(objectives), -np.array(gradients)
 
     def mark(self, state: NamedArrays) -> None:
