@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from notes_hpc.problems.dataset import DatasetRecipe, Samples
     from notes_hpc.problems.elasticity.problem import ElasticStructure, MBBBeam
     from notes_hpc.problems.metagrating.problem import Metagrating
+    from notes_hpc.problems.metasurface.problem import Metasurface
     from notes_hpc.results.reader import open_results
     from notes_hpc.runtime.api import run
     from notes_hpc.settings import locate_file
@@ -24,6 +25,7 @@ __all__ = [
     "InputError",
     "MBBBeam",
     "Metagrating",
+    "Metasurface",
     "Problem",
     "RunError",
     "Samples",
@@ -44,6 +46,7 @@ _HOMES = {
     "InputError": "errors",
     "MBBBeam": "problems.elasticity.problem",
     "Metagrating": "problems.metagrating.problem",
+    "Metasurface": "problems.metasurface.problem",
     "Problem": "problems.base",
     "RunError": "errors",
     "Samples": "problems.dataset",

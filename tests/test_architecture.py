@@ -8,7 +8,7 @@ from harness import ROOT
 PACKAGE = ROOT / "notes_hpc"
 TABLE = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
 LAYERS = ["__main__", "__init__", *TABLE, "settings", "sources", "errors", "arrays"]
-SHARED = {"optics", "recipes"}  # folders of problems/ that any physics may import
+SHARED = {"density", "optics", "recipes"}  # folders of problems/ that any physics may import
 PHYSICS = {path.parent.name for path in PACKAGE.glob("problems/*/__init__.py")} - SHARED
 
 

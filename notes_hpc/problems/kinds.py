@@ -13,6 +13,7 @@ from notes_hpc.settings import brief, unknown
 
 _BUILT_IN = {
     "metagrating": "notes_hpc.problems.metagrating.problem:Metagrating",
+    "metasurface": "notes_hpc.problems.metasurface.problem:Metasurface",
     "mbb": "notes_hpc.problems.elasticity.problem:MBBBeam",
     "elasticity": "notes_hpc.problems.elasticity.problem:ElasticStructure",
 }

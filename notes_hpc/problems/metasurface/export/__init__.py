@@ -1,0 +1,1 @@
+"""A metasurface as a GDSII mask, and the sheet that goes with it."""

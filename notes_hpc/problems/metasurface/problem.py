@@ -1,0 +1,63 @@
+"""The metasurface: a layer that is patterned and periodic in two directions."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from notes_hpc.arrays import Floats
+from notes_hpc.errors import InputError
+from notes_hpc.problems.analysis import Analysis
+from notes_hpc.problems.dataset import DatasetRecipe
+from notes_hpc.problems.exports import Exported
+from notes_hpc.problems.metasurface.export.mask import read_mask
+from notes_hpc.problems.metasurface.export.sheet import as_drawn, export_surface
+from notes_hpc.problems.metasurface.physics import SurfacePhysics
+from notes_hpc.problems.metasurface.recipe import SurfaceRecipe
+from notes_hpc.problems.metasurface.search.descent import descend_from_noise
+from notes_hpc.problems.metasurface.search.refiner import SurfaceRefiner
+from notes_hpc.problems.metasurface.search.spaces import space_of
+from notes_hpc.problems.optics.masks import MaskOptions
+from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.refining import Refiner
+
+
+class Metasurface(SurfacePhysics):
+    """Maximise the power that a wave, arriving through the substrate, sends into chosen orders.
+
+    A design is one period in (x, y) cells, 1 for the material and 0 for a gap. This class joins the physics
+    to its searches, training data and exports.
+    """
+
+    export_options = MaskOptions
+
+    def optimisers(self) -> Mapping[str, Optimiser]:
+        return {"adjoint": partial(descend_from_noise, self)}
+
+    def refiner(self) -> Refiner:
+        return SurfaceRefiner(self)
+
+    def space(self, name: str) -> Space:
+        return space_of(self, name)
+
+    def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
+        return SurfaceRecipe.of(self, **table)
+
+    def analysis(self, design: Floats | Path) -> Analysis:
+        from notes_hpc.problems.optics.analysis.orders import OrderAnalysis
+
+        problem: SurfacePhysics = self
+        if isinstance(design, Path):
+            problem, design = as_drawn(self, read_mask(design))
+        if problem.scalars:
+            raise InputError(
+                "the job designs the thickness, so state this device's with --set problem.thickness_nm"
+            )
+        orders = dict.fromkeys((one.side, *(one.order or self.order)) for one in self.own_targets)
+        converged = None if self.terms == "auto" else partial(problem.converged().diffraction, design)
+        return OrderAnalysis(
+            partial(problem.diffraction, design), self.design_lights(), list(orders), converged
+        )
+
+    def export_files(self, design: Floats, formats: Collection[str], options: MaskOptions) -> Exported:
+        return export_surface(self, design, formats, options)
