@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -164,7 +164,7 @@ class GratingPhysics(GratingSpecification):
         return order_table(amplitudes, orders, stack.wavevectors(), indices, stack.polarisation)
 
     def _cells_of(self, design: ArrayLike) -> Floats:
-        cells: Floats = self.as_batch([design], "design", fractions=True)[0]
+        cells: Floats = self.as_batch(cast(ArrayLike, [design]), "design", fractions=True)[0]
         return cells
 
     def why_no_gradient(self) -> str:
