@@ -14,7 +14,7 @@ from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import Interrupted
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
-from notes_hpc.runtime.one_run import _Attempt
+from notes_hpc.runtime.one_run import RunAttempt
 from notes_hpc.search import descent
 from notes_hpc.search.evaluator import Evaluator, Query
 from notes_hpc.search.methods import METHODS, SearchSettings
@@ -299,7 +299,7 @@ def swept(tmp_path_factory):
 
 def test_every_method_is_the_same_in_the_other_grain_and_after_a_stop(swept, out, monkeypatch):
     job, results = swept
-    pause, stopped = _Attempt._pause, set()
+    pause, stopped = RunAttempt._pause, set()
 
     def stop_each_run_once(attempt):
         if attempt._evaluator.solves >= 25 and attempt._id not in stopped:
@@ -307,7 +307,7 @@ def test_every_method_is_the_same_in_the_other_grain_and_after_a_stop(swept, out
             raise Interrupted
         pause(attempt)
 
-    monkeypatch.setattr(_Attempt, "_pause", stop_each_run_once)
+    monkeypatch.setattr(RunAttempt, "_pause", stop_each_run_once)
     for _ in range(len(CASES) + 1):
         with suppress(Interrupted):
             run(job, out, executor="serial", grain="population")

@@ -1,9 +1,11 @@
 """The table columns of a run's final grating: checks of its objective, its corners and its features."""
 
+import math
+
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.errors import RunError
+from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.metagrating.geometry import narrowest_cells, ridges_of
 from notes_hpc.problems.metagrating.objective import Objective
@@ -68,7 +70,12 @@ def _verification(checks: list[_Checked], searched: _Checked, score: float) -> M
 def _convergence(problem: GratingPhysics, design: Floats, score: float, orders: int) -> Metrics:
     if problem.orders == "auto":
         return {"converged": bool(np.isfinite(score)), "orders_used": orders}
-    limit = problem.converged().objective.value(of_cells, design)
+    try:
+        limit = problem.converged().objective.value(of_cells, design)
+    except (
+        InputError
+    ):  # it needs more memory than the job's own orders, which must not cost the run its result
+        limit = math.nan
     error = abs(limit - float(score))
     found: Metrics = {
         "converged": error <= TOLERANCE,

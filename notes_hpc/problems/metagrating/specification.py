@@ -22,6 +22,7 @@ from notes_hpc.problems.optics.tables import OR_AUTO, SIDES, Light, Target
 
 MAX_CELLS, MAX_SOLVES = 65_536, 1024
 _SOLVES_PER_LIGHT = 8000
+_SLICES_AT_ORDERS = 4, 40
 USUAL_STACK: Mapping[str, Any] = {**USUAL_DEVICE, "order": 1}
 
 
@@ -114,6 +115,10 @@ class GratingSpecification(OpticalProblem):
                 f"sidewall_deg = {self.sidewall_deg:g} moves each edge by {shift_nm:.4g} nm from mid-height,"
                 " which with any edge bias must stay under a quarter of the period"
             )
+        if (
+            self.orders != "auto"
+        ):  # not by the thickness, or a designed one would score otherwise once it is fixed
+            return Taper(slope, *_SLICES_AT_ORDERS)
         return Taper(slope, resolution.taper_slices(stack), resolution.search_orders(stack))
 
     def _objective_over(self, variations: Iterable[Variation], device: Corner) -> Objective:

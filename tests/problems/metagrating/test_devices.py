@@ -269,7 +269,9 @@ def test_a_designed_thickness_must_be_given_to_score_a_design():
     for call in grating(**DESIGNED).evaluate, lambda designs: grating(**DESIGNED).diffraction(designs[0]):
         with pytest.raises(InputError, match="give thickness_nm"):
             call([DESIGN])
-    assert grating(**DESIGNED).evaluate([DESIGN], thickness_nm=325) == grating().evaluate([DESIGN])
+    for walls in {}, {"sidewall_deg": 9}:
+        designed = grating(**DESIGNED, **walls).evaluate([DESIGN], thickness_nm=210)
+        assert designed == grating(thickness_nm=210, **walls).evaluate([DESIGN])
 
 
 @pytest.mark.parametrize(
