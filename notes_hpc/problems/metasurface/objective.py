@@ -12,7 +12,7 @@ from notes_hpc.problems.density.mirrors import symmetrised
 from notes_hpc.problems.metasurface.resolution import converge_terms, solve_bytes
 from notes_hpc.problems.metasurface.stack import Stack
 from notes_hpc.problems.optics.convergence import Converged
-from notes_hpc.problems.optics.scoring import Scoring
+from notes_hpc.problems.optics.scoring import Scoring, efficiencies
 
 if TYPE_CHECKING:
     from notes_hpc.problems.metasurface.solver.response import Response
@@ -72,9 +72,9 @@ class Objective(NamedTuple):
     def settled(self, fills: Floats) -> Converged:
         """Give the (readings, 2) amplitudes and their truncation, which is raised if it `converges`."""
         if self.converges:
-            return converge_terms(
-                lambda terms: self.at_terms(terms).settled(fills).amplitudes, self.scoring.scores, self.stacks
-            )
+            # A small share would ask for more terms than a solve in two directions can afford.
+            measure = self.scoring.to_converge if self.scoring.merit else efficiencies
+            return converge_terms(lambda terms: self.at_terms(terms).settled(fills)[0], measure, self.stacks)
         return Converged(
             self._read([one.respond(fills)[0].amplitudes for one in self.corners]), self.stacks[0].terms
         )

@@ -1,0 +1,139 @@
+"""Time and check `Metasurface` beside compiled fmmax, in one run, by process CPU time on one core.
+
+Run it with `taskset -c 0 ./pixiw run --environment checks python benchmarks/metasurface_solver.py`, which
+keeps JAX to one thread. fmmax works in double precision with its formulation JONES_DIRECT_FOURIER. It uses no
+mirror, and gives both polarisations at once.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from typing import Any
+
+import fmmax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from imageruler import imageruler
+from threadpoolctl import threadpool_limits
+
+from notes_hpc import Metasurface, open_results
+from notes_hpc.arrays import Floats
+from notes_hpc.problems.metasurface.search.descent import random_field
+
+jax.config.update("jax_enable_x64", True)
+
+USUAL = {"wavelength_nm": 1050, "period_nm": (1370.678, 525), "cells": (118, 45), "material": 3.45}
+CASES: dict[str, dict[str, Any]] = {
+    "oblique": {"incidence_deg": -15, "mirror": "y"},
+    "conical": {"incidence_deg": -15, "azimuth_deg": 30, "material": 2.4, "polarisation": "TE"},
+    "absorbing": {"material": (3.45, 0.1), "mirror": "y"},
+    "low-index": {"material": 1.6, "thickness_nm": 900, "mirror": "y"},
+}
+
+
+def by_fmmax(problem: Metasurface, terms: int) -> Callable[[Floats], Any]:
+    """Make a function from a design to the efficiency of the problem's order."""
+    stack = problem.stack
+    (x_um, y_um), wavelength = np.divide(stack.period_nm, 1e3), jnp.asarray(stack.wavelength_nm / 1e3)
+    lattice = fmmax.LatticeVectors(x_um * fmmax.X, y_um * fmmax.Y)
+    expansion = fmmax.generate_expansion(lattice, terms, fmmax.Truncation.CIRCULAR)
+    place, count = expansion.basis_coefficients.tolist().index(list(problem.order)), expansion.num_terms
+    wavevector = 2 * np.pi / wavelength * np.array(stack.incident)
+    # A uniform layer's two amplitudes are Hx and Hy. H lies along s for TM light, and along p for TE.
+    turn = np.radians(stack.azimuth_deg + (90 if stack.polarisation == "TM" else 0))
+    source = np.zeros((2 * count, 1), complex)
+    source[[0, count], 0] = np.cos(turn), np.sin(turn)
+    void, solid = (complex(index) ** 2 for index in stack.pattern_indices)
+    # fmmax samples the cells, and needs enough samples for its highest orders.
+    samples = -(-np.array(fmmax.min_array_shape_for_expansion(expansion)) // problem.cells)
+
+    def efficiency(design: Floats) -> Any:
+        pattern = void + (solid - void) * jnp.kron(design, np.ones(samples))
+        media = (
+            jnp.full((1, 1), stack.substrate_index**2 + 0j),
+            pattern,
+            jnp.full((1, 1), stack.cover_index**2 + 0j),
+        )
+        formulation = fmmax.Formulation.JONES_DIRECT_FOURIER
+        layers = [
+            fmmax.eigensolve_isotropic_media(wavelength, wavevector, lattice, medium, expansion, formulation)
+            for medium in media
+        ]
+        matrix = fmmax.stack_s_matrix(layers, [jnp.asarray(nm / 1e3) for nm in (0, stack.thickness_nm, 0)])
+        arriving, _ = fmmax.amplitude_poynting_flux(source, 0 * source, layers[0])
+        leaving, _ = fmmax.amplitude_poynting_flux(matrix.s11 @ source, 0 * source, layers[-1])
+        return (leaving[place, 0] + leaving[count + place, 0]) / arriving.sum()
+
+    return efficiency
+
+
+def random_design(seed: int) -> Floats:
+    """Draw a design with a mirror in y and features of 80 nm or more."""
+    problem = Metasurface(**USUAL, mirror="y", min_ridge_nm=80, min_gap_nm=80)
+    ramp = np.linspace(-1, 1, problem.cells[0])[:, None]  # so that the order gets some power
+    return problem.project([random_field(problem, np.random.default_rng(seed)) + ramp])[0]
+
+
+def best_ms(solve: Callable[[Floats], Any], design: Floats, passes: int) -> float:
+    """Give the least time of a few calls, after one that compiles and fills caches."""
+    times = []
+    for _ in range(passes + 1):
+        start = time.process_time()
+        jax.block_until_ready(solve(design))
+        times.append(1e3 * (time.process_time() - start))
+    return min(times[1:])
+
+
+def speed(terms: int, passes: int) -> None:
+    design, peer = random_design(0), by_fmmax(Metasurface(**USUAL), terms)
+    peer_ms = [best_ms(jax.jit(one), design, passes) for one in (peer, jax.value_and_grad(peer))]
+    print(f"ms at {terms} terms, for the value and with its gradient")
+    print(f"fmmax {peer_ms[0]:20.0f}{peer_ms[1]:18.0f}")
+    for mirror in "y", None:
+        problem = Metasurface(**USUAL, mirror=mirror, terms=terms)
+        own_ms = [
+            best_ms(one, design[None], 5 * passes)
+            for one in (problem.evaluate, problem.evaluate_with_gradient)
+        ]
+        cells = (f"{own:10.1f} {other / own:6.0f}x" for own, other in zip(own_ms, peer_ms, strict=True))
+        print(f"mirror = {mirror!s:7}", *cells, sep="", flush=True)
+
+
+def agreement(terms: int, cases: list[str]) -> None:
+    print(f"efficiency   converged  fmmax at {terms} terms")
+    for seed, name in enumerate(CASES):
+        if name in cases:
+            problem, design = Metasurface(**USUAL | CASES[name]), random_design(seed)
+            own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms))(design)
+            print(f"{name:12}{own:10.4f}{peer:10.4f}", flush=True)
+
+
+def judge(terms: int, store: str) -> None:
+    """Score and measure the best design at each limit in a store of jobs/metasurfaces/leaderboard.toml."""
+    results, peer = open_results(store), jax.jit(by_fmmax(Metasurface(**USUAL), terms))
+    print(f"limit, nm  objective  fmmax at {terms} terms; imageruler's solid and void, in cells")
+    for limit_nm, runs in results.table().groupby("problem.min_ridge_nm"):
+        best = runs.loc[runs["objective"].idxmax()]
+        design = results.design(best["run"]).astype(float)
+        widths = imageruler.minimum_length_scale(design > 0.5, periodic=(True, True))
+        print(f"{limit_nm:9g}{best['objective']:11.4f}{peer(design):10.4f}  {widths}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--terms", type=int, default=400)
+    parser.add_argument("--passes", type=int, default=2, help="of the timing; 0 skips it")
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES), help="to check")
+    parser.add_argument("--store", help="whose best designs fmmax and imageruler should judge")
+    options = parser.parse_args()
+    with threadpool_limits(1):
+        if options.passes:
+            speed(options.terms, options.passes)
+        agreement(options.terms, options.cases)
+        if options.store:
+            judge(options.terms, options.store)
+
+
+if __name__ == "__main__":
+    main()
