@@ -6,8 +6,9 @@ Densities have a design's shape, and displacements are (cases, *nodes, component
 import numpy as np
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.elasticity.adjacency import spread
 from notes_hpc.problems.elasticity.response import weighted_energies
-from notes_hpc.problems.elasticity.structure import Structure, young_modulus_slope
+from notes_hpc.problems.elasticity.structure import Structure, weighed_share_slope, young_modulus_slope
 
 
 def compliance(structure: Structure, displacements: Floats) -> float:
@@ -22,6 +23,11 @@ def compliance_gradient(structure: Structure, densities: Floats, displacements: 
     """
     energies = weighted_energies(structure, displacements, -structure.case_weights)
     by_densities = young_modulus_slope(densities) * energies
+    if structure.element_weights is not None:  # material adds load as well as stiffness
+        weights = structure.case_weights[:, None] * structure.element_weights
+        by_node, axes = np.einsum("c...k,ck->...", displacements, weights), range(densities.ndim)
+        work = spread(by_node, axes)[(slice(1, -1),) * densities.ndim] / 2**densities.ndim
+        by_densities += 2 * weighed_share_slope(densities) * work
     return by_densities if structure.is_all_designed else np.where(structure.designed, by_densities, 0)
 
 

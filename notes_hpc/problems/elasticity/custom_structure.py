@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.elasticity.adjacency import elements_touching
 from notes_hpc.problems.elasticity.drawing import draw_markings
+from notes_hpc.problems.elasticity.layout.cells import read_region, read_start, unpacked
 from notes_hpc.problems.elasticity.layout.checks import first_fault
 from notes_hpc.problems.elasticity.layout.description import Layout
 from notes_hpc.problems.elasticity.layout.shapes import Grid, Positive
 from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 from notes_hpc.problems.elasticity.structure import POISSON_RATIO, Structure
 from notes_hpc.problems.elasticity.views import draw_solid, draw_stress
+from notes_hpc.settings import within
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,21 +37,62 @@ class CustomStructure(Layout, Elasticity):
     thickness: Positive | None = None  # of a plane structure, where it is 1 unless it is given
     mass_density: Positive = 1.0
 
+    start_design: str | None = None  # a file
+    start_cells: str | None = None  # what it holds, which the problem fills in
+
     neutral_values: ClassVar[Mapping[str, object]] = {
         "depth": None,
         "youngs_modulus": 1.0,
         "poisson_ratio": POISSON_RATIO,
         "thickness": None,
         "mass_density": 1.0,
+        "start_design": None,
+        "start_cells": None,
     }
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
         if self.depth and self.thickness:
             raise ValueError("thickness is for a plane structure: a solid has its own in size")
+        if len(self.size) != len(self.shape):
+            raise ValueError(
+                "a solid needs both depth and three numbers in size, and a plane structure neither"
+            )
+        self._read_files()
         if fault := first_fault(self.layout, self.shape):
             raise ValueError(fault)
         return self
+
+    def _read_files(self) -> None:
+        """Fill in the cells, before the frozen settings are first used. A copy on another grid keeps them."""
+        regions = list(self.regions)
+        for number, region in enumerate(regions):
+            if region.file and not region.cells:
+                with within(f"regions.{number}"):
+                    cells = read_region(region.file, Grid(self.size, self.shape))
+                regions[number] = region.model_copy(update={"cells": cells})
+        vars(self)["regions"] = tuple(regions)
+        if self.start_design and not self.start_cells:
+            vars(self)["start_cells"] = read_start(self.start_design, self.shape)
+
+    def identity(self) -> dict[str, Any]:
+        """Leave out the files' names, since their cells are there."""
+        identity = super().identity()
+        for region in identity["regions"]:
+            region.pop("file", None)
+        identity.pop("start_design", None)
+        return identity
+
+    def labels(self, table: str) -> dict[str, Any]:
+        """Leave out the newer keys unless they are given, so that a plane run joins its older seeds."""
+        given = self.model_fields_set | ({"start_cells"} if self.start_cells else set())
+        unused = self.neutral_values.keys() - given
+        return {
+            key: value for key, value in super().labels(table).items() if key.partition(".")[2] not in unused
+        }
+
+    def start_densities(self) -> Floats | None:
+        return unpacked(self.start_cells, self.shape) if self.start_cells else None
 
     @property
     def layout(self) -> Layout:
@@ -64,12 +108,14 @@ class CustomStructure(Layout, Elasticity):
         return len(self.load_cases)
 
     def build_structure(self) -> Structure:
+        gravities = np.array([case.gravity or [0] * len(self.size) for case in self.load_cases])
         return self.on_grid(
             Grid(self.size, self.shape),
             poisson_ratio=self.poisson_ratio,
             youngs_modulus=self.youngs_modulus,
             element_length=(math.prod(self.size) / math.prod(self.shape)) ** (1 / len(self.size)),
             thickness=self.thickness or 1.0,
+            element_weights=self.mass(1 / math.prod(self.shape)) * gravities if self.has_gravity else None,
         )
 
     def mass(self, solid_share: float) -> float:

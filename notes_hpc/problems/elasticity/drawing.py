@@ -41,7 +41,7 @@ def draw_markings(axes: "Axes", structure: Structure) -> None:
 
 def few_of(nodes: Integers) -> Integers:
     """Choose the evenly spaced nodes at which a load case gets arrows."""
-    step = -(-len(nodes) // _MOST_ARROWS)
+    step = -(-len(nodes) // _MOST_ARROWS) or 1
     return nodes[(len(nodes) - 1) % step // 2 :: step]
 
 
@@ -52,8 +52,12 @@ def draw_arrows(axes: "Axes", places: Floats, directions: Floats, case: int, sid
         "scale_units": side,
         "units": "inches",
         "width": 0.015,
+        "zorder": 3,
     }
-    axes.quiver(*places, *directions, color=_CASE_COLOURS[case % len(_CASE_COLOURS)], **style, **_OVERHANGING)
+    if places.size:  # a case may have only its own weight
+        axes.quiver(
+            *places, *directions, color=_CASE_COLOURS[case % len(_CASE_COLOURS)], **style, **_OVERHANGING
+        )
 
 
 def draw_strain_energy(axes: "Axes", structure: Structure, densities: Floats, displacements: Floats) -> bool:

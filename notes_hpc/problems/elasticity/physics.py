@@ -107,6 +107,10 @@ class Elasticity(Problem):
         """The number of load cases, which a forecast needs without building the structure."""
         return 1
 
+    def start_densities(self) -> Floats | None:
+        """Give the user's own design, from which a descent starts, if there is one."""
+        return None
+
     @property
     def symmetry_edges(self) -> tuple[Edge, ...]:
         """The edges that are planes of symmetry: the design mirrored in them is the whole part."""
@@ -179,12 +183,22 @@ class Elasticity(Problem):
 
     def evaluate(self, designs: ArrayLike) -> Floats:
         batch = self.as_batch(designs, "densities", fractions=True)
+        return np.array([self._compliance(one, one) for one in batch])
+
+    def part_compliance(self, shares: Floats) -> float:
+        """Give the compliance of a part that covers these shares of the elements, or NaN."""
+        self.prepare()
+        # The cube root undoes the penalty on grey, so a cut element is as stiff as its share of material.
+        return self._compliance(np.cbrt(shares), shares)
+
+    def _compliance(self, densities: Floats, weighed: Floats) -> float:
+        """A solver that is shared between ranks gives the compliance without gathering the displacements."""
         workspace = self._workspace
-        # A solver that is shared between ranks gives the compliance without gathering the displacements.
-        compliances = np.array(
-            [workspace.solver.compliance(workspace.structure.moduli(one)) for one in batch]
+        structure = workspace.structure
+        unscaled = workspace.solver.compliance(
+            structure.moduli(densities), structure.under_own_weight(weighed)
         )
-        return compliances / workspace.structure.element_stiffness_scale
+        return unscaled / structure.element_stiffness_scale
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """Give the compliance of each projected design, and its gradient by the logits."""
@@ -223,8 +237,11 @@ class Elasticity(Problem):
     def displacements(self, densities: Floats) -> Floats:
         """Solve for the response: (cases, *nodes, components) displacements, or NaN if that fails."""
         workspace = self._workspace
-        displacements = workspace.solver.displacements(workspace.structure.moduli(densities))
-        displacements /= workspace.structure.element_stiffness_scale
+        structure = workspace.structure
+        displacements = workspace.solver.displacements(
+            structure.moduli(densities), structure.under_own_weight(densities)
+        )
+        displacements /= structure.element_stiffness_scale
         return displacements
 
     def compliance_with_gradient(self, densities: Floats) -> tuple[float, Floats]:
@@ -232,7 +249,9 @@ class Elasticity(Problem):
         from notes_hpc.problems.elasticity.compliance import compliance, compliance_gradient
 
         structure, displacements = self.structure, self.displacements(densities)
-        return compliance(structure, displacements), compliance_gradient(structure, densities, displacements)
+        return compliance(structure.under_own_weight(densities), displacements), compliance_gradient(
+            structure, densities, displacements
+        )
 
     def assess(self, design: Floats, objective: float) -> Metrics:
         return self.columns(design, self.displacements(design) if self.case_count > 1 else np.empty(0))
@@ -242,7 +261,8 @@ class Elasticity(Problem):
         grey = (design > _GREY_RANGE[0]) & (design < _GREY_RANGE[1])
         metrics: Metrics = {"mean_density": float(design.mean()), "grey_fraction": float(grey.mean())}
         if self.case_count > 1:
-            metrics |= {f"compliance_{n}": self.structure.work(n, u) for n, u in enumerate(displacements)}
+            loaded = self.structure.under_own_weight(design)
+            metrics |= {f"compliance_{n}": loaded.work(n, u) for n, u in enumerate(displacements)}
         return metrics
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:

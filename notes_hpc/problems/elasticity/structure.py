@@ -5,7 +5,7 @@ arrays are one longer along each axis. Component 0 is x, rightwards, 1 is y, upw
 Solvers work at unit modulus and size: dividing their answers by `element_stiffness_scale` gives real units.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal, Protocol
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.errors import InputError
-from notes_hpc.problems.elasticity.adjacency import elements_touching
+from notes_hpc.problems.elasticity.adjacency import elements_touching, spread
 
 POISSON_RATIO = 0.3
 VOID_MODULUS = 1e-9
@@ -49,6 +49,7 @@ class Structure:
     youngs_modulus: float = 1.0
     element_length: float = 1.0
     thickness: float = 1.0  # of a plane structure
+    element_weights: Floats | None = None  # (cases, components): the force of gravity on one solid element
 
     def __post_init__(self) -> None:
         """Check every shape and type, because the solvers' kernels check no index."""
@@ -112,6 +113,15 @@ class Structure:
         young = young_modulus(densities)
         return young if self.is_all_designed else np.where(self.designed, young, self.passive_solid)
 
+    def under_own_weight(self, densities: Floats) -> "Structure":
+        """Give the structure with a design's weight among its loads, or itself if there is no gravity."""
+        if self.element_weights is None:
+            return self
+        masses = np.where(self.designed, weighed_share(densities), self.passive_solid)
+        by_node = spread(masses, range(masses.ndim)) / 2**masses.ndim
+        weights = np.moveaxis(np.multiply.outer(self.element_weights, by_node), 1, -1)
+        return replace(self, loads=self.loads + weights, element_weights=None)
+
     def with_forced(self, designed_values: Floats) -> Floats:
         """Spread one value for each designed element over the grid, with 1 in forced solid and 0 in void."""
         values = self.passive_solid.astype(np.float64)
@@ -126,13 +136,14 @@ class Structure:
 class Solver(Protocol):
     """Solves one structure for each element's Young's modulus, and gives NaN where that fails.
 
-    Only forced void may have a modulus of 0. Displacements inside it mean nothing.
+    Only forced void may have a modulus of 0. Displacements inside it mean nothing. `loaded` is the
+    solver's own structure under other loads.
     """
 
-    def compliance(self, young: Floats) -> float:
+    def compliance(self, young: Floats, loaded: Structure | None = None) -> float:
         """Give the weighted sum of f'u over the load cases."""
 
-    def displacements(self, young: Floats) -> Floats:
+    def displacements(self, young: Floats, loaded: Structure | None = None) -> Floats:
         """Give the displacements, of shape (cases, *nodes, components)."""
 
 
@@ -158,6 +169,21 @@ def young_modulus(densities: Floats) -> Floats:
     young *= 1 - VOID_MODULUS
     young += VOID_MODULUS
     return young
+
+
+def weighed_share(densities: Floats) -> Floats:
+    """Give the share of its full weight that each element has.
+
+    It is the density, but falls away smoothly below 0.1 (Du and Olhoff 2007), or void would sag.
+    """
+    tenths = 10 * densities
+    return np.where(tenths < 1, tenths**6 * (0.6 - 0.5 * tenths), densities)
+
+
+def weighed_share_slope(densities: Floats) -> Floats:
+    """Differentiate `weighed_share` by the densities."""
+    tenths = 10 * densities
+    return np.where(tenths < 1, tenths**5 * (36 - 35 * tenths), 1.0)
 
 
 def young_modulus_slope(densities: Floats) -> Floats:

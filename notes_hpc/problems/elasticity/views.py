@@ -74,6 +74,7 @@ def draw_stress(
     """Draw a plane or solid design's von Mises stress, its peaks and its mass. False if there is none."""
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize
+    from scipy.ndimage import maximum_filter
 
     from notes_hpc.problems.elasticity.response import peaks, solid_elements, von_mises
 
@@ -82,6 +83,8 @@ def draw_stress(
     if not top > 0:
         return False
     scale = ScalarMappable(Normalize(0, top), "turbo")
+    if structure.depth:  # the surface runs through grey elements, whose own stress is low and uneven
+        stresses = maximum_filter(stresses, 3)
     colours = scale.to_rgba(stresses.ravel()).reshape(*stresses.shape, 4)
     if structure.depth:
         draw_solid(axes, structure, densities, colours[..., :3])

@@ -61,6 +61,8 @@ def recipe_for_structure(problem: CustomStructure, table: Mapping[str, Any]) -> 
     grid = next((grid for grid in grids if not first_fault(layout, grid)), problem.shape)
     if problem.is_solid:
         grid, table = min(grid, problem.shape, key=math.prod), {**_SOLID_EFFORT, **table}
+    if layout.has_gravity:
+        table = {"mass_density": problem.mass_density * (problem.thickness or 1.0), **table}
     return _suited(problem, grid, {"layout": layout, **table})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from notes_hpc.arrays import Floats, Integers, Singles
 from notes_hpc.errors import RunError
@@ -166,10 +166,11 @@ class StructureRecipe(BeamRecipe):
         "steps": 5_000,
     }
 
-    neutral_values: ClassVar[Mapping[str, object]] = {"depth": None}
+    neutral_values: ClassVar[Mapping[str, object]] = {"depth": None, "mass_density": 1.0}
 
     layout: Layout | None = None  # None is the MBB beam
     depth: Annotated[int, Field(ge=1, le=MAX_SIDE_ELEMENTS)] | None = None
+    mass_density: PositiveFloat = 1.0  # of a solid, or for each unit of a plane's area; only gravity needs it
     batches: PositiveInt = 4
     filter_radii: Radii = (2, 1.4, 2, 4)
     restarts: Restarts = 40
@@ -179,7 +180,9 @@ class StructureRecipe(BeamRecipe):
         return (self.depth, *super().shape) if self.depth else super().shape
 
     def _build(self, settings: dict[str, Any]) -> Elasticity:
-        return CustomStructure(**dict(self.layout), **settings) if self.layout else BeamPhysics(**settings)
+        if not self.layout:
+            return BeamPhysics(**settings)
+        return CustomStructure(**dict(self.layout), mass_density=self.mass_density, **settings)
 
     def _draft_grid(self) -> tuple[int, ...]:
         if not self.layout:

@@ -1,6 +1,7 @@
 """The direct solver: Cholesky that skips the void where that is shown to be harmless."""
 
 import math
+from copy import copy
 from functools import cache
 from threading import Lock
 
@@ -49,12 +50,17 @@ class DirectSolver:
         self._factor = BandCholesky(structure) if narrow else FrontalCholesky(structure)
         self._factor_lock = Lock()
 
-    def compliance(self, young: Floats) -> float:
+    def compliance(self, young: Floats, loaded: Structure | None = None) -> float:
         """Give the weighted sum of f'u over the load cases, or NaN."""
-        return compliance(self._structure, self.displacements(young))
+        return compliance(loaded or self._structure, self.displacements(young, loaded))
 
-    def displacements(self, young: Floats) -> Floats:
+    def displacements(self, young: Floats, loaded: Structure | None = None) -> Floats:
         """Give the (cases, height + 1, width + 1, 2) displacements, or NaN."""
+        if loaded and loaded is not self._structure:
+            twin = copy(self)  # it shares the factor and its lock. Void that has weight cannot be skipped
+            twin._structure, twin._skips_void = loaded, False
+            twin._loads = np.ascontiguousarray(np.where(loaded.fixed, 0.0, loaded.loads))
+            return twin.displacements(young)
         # The kernels check no index.
         young = np.ascontiguousarray(young, dtype=np.float64).reshape(self._structure.passive_void.shape)
         solution = np.empty_like(self._loads)

@@ -16,6 +16,7 @@ from shapely.geometry.base import BaseGeometry
 
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.layout.description import Region
+from notes_hpc.problems.elasticity.layout.shapes import Grid
 from notes_hpc.problems.elasticity.structure import Structure
 
 _CIRCLE_SIDES = 256
@@ -42,7 +43,12 @@ class Outliner:
         self._domain = shapely.box(0, 0, columns, rows)
         self._solid = self._void = shapely.Polygon()
         for region in regions:  # later ones lie on top
-            shape = affinity.scale(_polygon(region, size), columns / size[0], rows / size[1], origin=(0, 0))
+            shape = affinity.scale(
+                _polygon(region, Grid(size, densities.shape)),
+                columns / size[0],
+                rows / size[1],
+                origin=(0, 0),
+            )
             if region.fill == "solid":
                 self._solid, self._void = self._solid | shape, self._void - shape
             else:
@@ -54,9 +60,11 @@ class Outliner:
         y, x = (np.clip(np.arange(count + 2) - 0.5, 0, count) for count in densities.shape)
         values = np.pad(densities[::-1], 1, mode="edge")
         self._contours = contourpy.contour_generator(x, y, values, fill_type="OuterOffset")
+        held = structure.fixed.any(axis=2)
+        # Under gravity, whatever stands on a support is loaded.
+        loaded = structure.loads.any(axis=(0, 3)) | (held & (structure.element_weights is not None))
         self._loads, self._supports = (
-            shapely.multipoints(np.argwhere(nodes[::-1].T))
-            for nodes in (structure.loads.any(axis=(0, 3)), structure.fixed.any(axis=2))
+            shapely.multipoints(np.argwhere(nodes[::-1].T)) for nodes in (loaded, held)
         )
 
     def at_threshold(self, threshold: float) -> Outline:
@@ -111,7 +119,12 @@ class Outliner:
         return shapely.union_all(pieces[wanted])
 
 
-def _polygon(region: Region, size: tuple[float, ...]) -> BaseGeometry:
+def _polygon(region: Region, grid: Grid) -> BaseGeometry:
+    size = grid.size
+    if region.cells:
+        rows, columns = np.nonzero(region.elements(grid)[1])
+        corners = (*grid.coordinates([rows + 1, columns]), *grid.coordinates([rows, columns + 1]))
+        return shapely.coverage_union_all(shapely.box(*corners)).buffer(0)
     if region.polygon:
         return shapely.make_valid(shapely.Polygon(region.polygon)).buffer(0)
     if region.centre and region.radius:  # the sides touch the circle, so a hole clears its full diameter

@@ -170,7 +170,7 @@ def _solid(
         raise InputError(f"no density reaches the threshold of {threshold:g}: give a lower one")
     whole = _mirrored_cells(levels, edges)
     surface, pieces = surface_of(whole), ndimage.label(whole > 0)[1]
-    compliance = problem.score(np.cbrt(shaper.covered_shares(levels)))
+    compliance = problem.part_compliance(shaper.covered_shares(levels))
     has_volume = bool(options.threshold) or math.isclose(
         surface.volume_share, shaper.design_share, rel_tol=_MAX_AREA_ERROR
     )
@@ -223,8 +223,7 @@ def _choose(problem: Elasticity, design: Floats, outliner: Outliner, threshold: 
 
     def solved(outline: Outline) -> _Part:
         shares = covered_shares(outline.shape, problem.shape, finer.width // problem.width)
-        # The cube root undoes the penalty on grey, so a cut element is as stiff as its share of material.
-        compliance = finer.score(np.cbrt(shares))
+        compliance = finer.part_compliance(shares)
         pieces, loose = (
             int(shapely.get_num_geometries(outline.shape)),
             outliner.unsupported_pieces(outline.shape),

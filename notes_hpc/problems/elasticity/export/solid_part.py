@@ -12,6 +12,7 @@ from scipy import ndimage, optimize
 from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.elasticity.adjacency import elements_touching
+from notes_hpc.problems.elasticity.layout.cells import unpacked
 from notes_hpc.problems.elasticity.layout.description import Region
 from notes_hpc.problems.elasticity.layout.shapes import Grid
 from notes_hpc.problems.elasticity.structure import Structure
@@ -42,13 +43,17 @@ class SolidShaper:
         )
         self._least, self._most = np.full(grid.shape, -1.0), np.full(grid.shape, 1.0)
         for region in regions:  # later ones lie on top
-            inside = _depth_in(region, grid) * (_LEVELS_PER_ELEMENT / structure.element_length)
+            inside = _depth_in(region, grid, structure.element_length) * (
+                _LEVELS_PER_ELEMENT / structure.element_length
+            )
             for bound in (self._least, self._most):
                 bound[:] = np.maximum(bound, inside) if region.fill == "solid" else np.minimum(bound, -inside)
         self._held = self._sampled(elements_touching(structure.fixed.any(axis=-1)))
         self._needed = self._sampled(
             elements_touching(structure.loads.any(axis=(0, -1))) | structure.passive_solid
         )
+        if structure.element_weights is not None:  # under gravity, whatever stands on a support is loaded
+            self._needed |= self._held
 
     def at_threshold(self, threshold: float) -> Floats:
         """Give everything at least as dense as `threshold`, whether or not it holds together."""
@@ -86,8 +91,10 @@ class SolidShaper:
         return np.kron(elements, np.ones((self._across,) * 3, bool))
 
 
-def _depth_in(region: Region, grid: Grid) -> Any:
+def _depth_in(region: Region, grid: Grid, element_length: float) -> Any:
     """The distance from each cell's centre to a region's surface, which is negative outside it."""
+    if region.cells:  # its cells are the run's elements, across one of which the value goes from 0 to 1
+        return (unpacked(region.cells, grid.shape) - 0.5) * 5 * element_length
     centres = grid.centres(tuple(slice(0, count) for count in grid.shape))
     depths: list[Any] = [np.full(grid.shape, np.inf)]
     for span, along, side in zip((region.x, region.y, region.z), centres, grid.size, strict=True):

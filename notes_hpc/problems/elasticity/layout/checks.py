@@ -21,8 +21,6 @@ def first_fault(layout: Layout, shape: tuple[int, ...]) -> str:
 def _faults(layout: Layout, grid: Grid) -> Iterator[str]:
     """Each check may assume that those before it passed."""
     size, counts = grid.size, grid.counts
-    if len(size) != len(counts):
-        yield "a solid needs both depth and three numbers in size, and a plane structure neither"
     for axis in range(0, len(size), 2):
         if abs(counts[axis] * size[1] - counts[1] * size[axis]) > (size[axis] + size[1]) / 2:
             yield (
@@ -82,6 +80,8 @@ def _load_faults(
             yield (
                 f"{name}.loads.{number} does no work at {grid}: supports fix every component that it acts on"
             )
+    if case.gravity:
+        return
     if not case.loads:
         yield f"{name} has no loads"
     largest = max(abs(component) for load in case.loads for component in load.force)

@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from notes_hpc.arrays import Booleans, Floats
-from notes_hpc.problems.elasticity.layout.shapes import AXES, Grid, Positive, Shape, Vector
+from notes_hpc.problems.elasticity.layout.cells import unpacked
+from notes_hpc.problems.elasticity.layout.shapes import AXES, Grid, Positive, Shape, Vector, Window
 from notes_hpc.problems.elasticity.structure import Structure
 from notes_hpc.settings import Settings
 
@@ -46,8 +54,13 @@ class Load(Shape):
 class LoadCase(Settings):
     """Loads that act together, and the weight of their compliance in the objective."""
 
-    loads: Annotated[tuple[Load, ...], Field(max_length=MAX_SHAPES)]
+    loads: Annotated[tuple[Load, ...], Field(max_length=MAX_SHAPES)] = ()
     weight: Positive = 1.0
+    gravity: Vector | None = None  # an acceleration, under which the design carries its own weight
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if value is not None}
 
     def forces(self, grid: Grid) -> Floats:
         """Give the (*nodes, components) nodal forces on a grid."""
@@ -62,6 +75,16 @@ class Region(Shape):
     """A shape that is forced to be solid or void."""
 
     fill: Literal["solid", "void"]
+    file: str | None = None  # in place of a shape
+    cells: str | None = None  # what the file covers, which the problem fills in
+
+    def _is_placed_otherwise(self) -> bool:
+        return bool(self.file or self.cells)
+
+    def elements(self, grid: Grid) -> tuple[Window, Booleans]:
+        if not self.cells:
+            return super().elements(grid)
+        return tuple(slice(0, count) for count in grid.shape), unpacked(self.cells, grid.shape) >= 0.5
 
     def why_not_in(self, dimensions: int) -> str:
         return "cannot be a rim, which has no volume" if self.rim else super().why_not_in(dimensions)
@@ -86,12 +109,22 @@ class Layout(Settings):
         for name, shape in self._named_shapes():
             if fault := shape.why_not_in(len(self.size)):
                 raise ValueError(f"{name} {fault}")
+        for number, case in enumerate(self.load_cases):
+            if case.gravity and (len(case.gravity) != len(self.size) or not any(case.gravity)):
+                raise ValueError(
+                    f"load_cases.{number}.gravity must have {len(self.size)} parts, not all zero"
+                )
         return self
 
     def _named_shapes(self) -> Iterator[tuple[str, Shape]]:
         lists: dict[str, tuple[Shape, ...]] = {"supports": self.supports, "regions": self.regions}
         lists |= {f"load_cases.{number}.loads": case.loads for number, case in enumerate(self.load_cases)}
         return ((f"{name}.{n}", shape) for name, shapes in lists.items() for n, shape in enumerate(shapes))
+
+    @property
+    def has_gravity(self) -> bool:
+        """Whether the design carries its own weight in any load case."""
+        return any(case.gravity for case in self.load_cases)
 
     def fixed(self, grid: Grid) -> Booleans:
         """Mark the (*nodes, components) components that supports fix on a grid."""

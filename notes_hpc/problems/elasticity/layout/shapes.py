@@ -114,6 +114,10 @@ class Shape(Settings):
 
     @model_validator(mode="after")
     def _check_one_shape(self) -> Self:
+        if self._is_placed_otherwise():
+            if any(getattr(self, name) is not None for name in Shape.model_fields):
+                raise ValueError("give a file or a shape, not both")
+            return self
         spans = sum(map(bool, (self.x, self.y, self.z)))
         most_spans = 0 if len(self.centre or ()) == 3 else 1 if self.centre or self.polygon else 3
         is_placed = bool(self.centre) != bool(self.polygon) or (spans and not self.centre)
@@ -125,6 +129,9 @@ class Shape(Settings):
             if span and span[0] > span[1]:
                 raise ValueError(f"{name} = {list(span)} must go from low to high")
         return self
+
+    def _is_placed_otherwise(self) -> bool:
+        return False
 
     @model_serializer(mode="wrap")
     def _as_written(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

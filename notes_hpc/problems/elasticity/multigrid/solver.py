@@ -53,7 +53,7 @@ class PetscSolver:
     def __init__(
         self, structure: Structure, communicator: "Intracomm | None" = None, options: str = ""
     ) -> None:
-        self._structure = structure
+        self._structure = self._loaded = structure
         self._communicator = PETSc.COMM_SELF.tompi4py() if communicator is None else communicator
         _check_build(structure, self._communicator.size)
         self._options = Options(options)
@@ -68,16 +68,18 @@ class PetscSolver:
         self.iterations = 0  # of the last call, over its load cases
         self.converged = False  # whether the last call did without the direct solver
 
-    def compliance(self, young: Floats) -> float:
+    def compliance(self, young: Floats, loaded: Structure | None = None) -> float:
         """Give the weighted sum of f'u over the load cases, or NaN."""
         with _ONE_AT_A_TIME:
+            self._loaded = loaded or self._structure
             compliance = self._iterate(young)
             return compliance if self.converged else float(self._fall_back("compliance", young))
 
-    def displacements(self, young: Floats) -> Floats:
+    def displacements(self, young: Floats, loaded: Structure | None = None) -> Floats:
         """Give the (cases, height + 1, width + 1, 2) displacements on every rank, or NaN."""
         displacements = np.empty(self._structure.loads.shape)
         with _ONE_AT_A_TIME:
+            self._loaded = loaded or self._structure
             self._iterate(young, displacements)
             if not self.converged:
                 displacements[:] = self._fall_back("displacements", young)
@@ -103,6 +105,7 @@ class PetscSolver:
     def _solve_cases(self, young: Floats, displacements: Floats | None) -> float:
         """The compliance, or NaN if any load case fails."""
         system = self._system = self._system or System(self._structure, self._communicator, self._levels)
+        system.loads = self._loaded.loads
         system.assemble(young if self._structure.is_all_designed else np.maximum(young, _LEAST_MODULUS))
         if self._krylov is None:
             limit = _ITERATIONS_BEFORE_FALLBACK if self._can_fall_back else _ITERATIONS_BEFORE_FAILURE
@@ -138,7 +141,7 @@ class PetscSolver:
         answer = None
         if self._communicator.rank == 0:
             try:
-                answer = getattr(DirectSolver(self._structure), method)(young)
+                answer = getattr(DirectSolver(self._loaded), method)(young)
             except MemoryError as error:  # raised on this rank alone, it would hang the others
                 answer = MemoryError(str(error))
         answer = self._communicator.bcast(answer)

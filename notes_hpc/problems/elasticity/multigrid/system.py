@@ -30,7 +30,7 @@ class System:
         bounds = np.arange(communicator.size + 1) * len(fixed) // communicator.size
         self._counts = np.diff(bounds) * fixed[0].size
         self._owned = owned = range(*bounds[communicator.rank : communicator.rank + 2])
-        self._loads = [self._by_line(case)[owned.start : owned.stop] for case in structure.loads]
+        self.loads = structure.loads  # of the next solve
 
         self.levels = [Level(fixed, owned, communicator)]  # finest first
         for _ in range(levels - 1):
@@ -67,7 +67,7 @@ class System:
     def set_load(self, case: int) -> None:
         """Put one load case's forces in `load`."""
         load = self._as_lines(self.load.array)
-        load[:] = self._loads[case]
+        load[:] = self._by_line(self.loads[case])[self._owned.start : self._owned.stop]
         load[self.levels[0].fixed[self._owned.start : self._owned.stop]] = 0
 
     def _as_lines(self, values: Any) -> Floats:

@@ -23,6 +23,8 @@ def draft_of(problem: Elasticity, halvings: int) -> Elasticity:
 
 def draft_count(problem: Elasticity) -> int:
     """Count the halvings that still resolve a solid's supports, loads and regions. A plane has none."""
+    if problem.start_densities() is not None:  # a coarse grid would lose its detail
+        return 0
     halvings = 0
     while problem.is_solid and math.prod(problem.shape) >= _LEAST_ELEMENTS * 8 ** (halvings + 1):
         try:

@@ -87,7 +87,12 @@ def fractions_space(problem: Elasticity) -> Space:
 
     def with_gradient(vector: Floats) -> tuple[float, Floats]:
         compliance, by_densities = problem.compliance_with_gradient(densities(vector))
-        return compliance, problem.cone_filter.transpose(by_densities)[structure.designed]
+        by_fractions = problem.cone_filter.transpose(by_densities)[structure.designed]
+        if structure.element_weights is not None:
+            # Weight can make material harmful, but a step needs every saving to be positive. At a fixed
+            # volume, adding the same amount to each of them changes no optimum.
+            by_fractions -= max(by_fractions.max(), 0)
+        return compliance, by_fractions
 
     return Space(lambda vectors: np.array([densities(vector) for vector in vectors]), with_gradient)
 

@@ -55,7 +55,9 @@ class StructureRefiner(Refiner):
         return distances
 
     def fresh_start(self, solves: Solves, random: np.random.Generator, number: int) -> Floats:
-        """Start from nearly even material, under a blur that fades."""
+        """Start from nearly even material, under a blur that fades, or first from the user's design."""
+        if not number and (own := self._problem.start_densities()) is not None:
+            return Start(refined_logits(own, own.shape)).as_vector()
         problem = self._grids[self._halvings(solves)]
         noise = smooth_noise(random, problem.shape, _FRESH_NOISE_SIDES)
         spare_steps = solves.remaining // GRADIENT_SOLVES - _LEAST_SHARP_STEPS

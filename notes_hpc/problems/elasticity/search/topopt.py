@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.elasticity.search.optimality import OptimalityState, iterate
-from notes_hpc.problems.elasticity.search.starts import side_elements
+from notes_hpc.problems.elasticity.search.starts import refined_logits, side_elements
 from notes_hpc.problems.optimisers import Found, Options, Solves, loss_in
 from notes_hpc.problems.refining import LossWindow
 
@@ -63,7 +63,10 @@ def descend(problem: Elasticity, solves: Solves, options: Options, random: np.ra
         random.standard_normal(problem.shape), _START_BLUR_SIDES * side_elements(problem.shape)
     )
     spread = 0.0 if options.uniform_start else _START_SPREAD / np.sqrt(np.mean(noise**2))
-    end = converge(problem, solves, Start(spread * noise), LossWindow.of(_PATIENCE_STEPS), _LEAST_GAIN)
+    start = Start(spread * noise)
+    if solves.remaining == solves.budget and (own := problem.start_densities()) is not None:
+        start = Start(refined_logits(own, problem.shape))
+    end = converge(problem, solves, start, LossWindow.of(_PATIENCE_STEPS), _LEAST_GAIN)
     solves.losses(end.vector[problem.structure.designed][None], "fractions")
 
 

@@ -48,16 +48,17 @@ class SolidSolver:
         # Axes 0, 1 and 2 of a design run along z, -y and x.
         self._components = [(2 - axis, -1 if axis == 1 else 1) for axis in self._axes]
         self._equations = self._build(self._halvings)
+        self._loads = structure.loads  # of the solve in hand
         self.iterations = 0  # of the last call, in the solves that converged
 
-    def compliance(self, young: Floats) -> float:
+    def compliance(self, young: Floats, loaded: Structure | None = None) -> float:
         """Give the weighted sum of f'u over the load cases, or NaN."""
-        return self._solve(young, None)
+        return self._solve(young, loaded, None)
 
-    def displacements(self, young: Floats) -> Floats:
+    def displacements(self, young: Floats, loaded: Structure | None = None) -> Floats:
         """Give the (cases, depth + 1, height + 1, width + 1, 3) displacements on every rank, or NaN."""
         displacements = np.zeros(self._structure.loads.shape)
-        if math.isnan(self._solve(young, displacements)):
+        if math.isnan(self._solve(young, loaded, displacements)):
             displacements[:] = np.nan
         else:
             self._equations.slab.team.fill_in(displacements)
@@ -73,13 +74,13 @@ class SolidSolver:
         fixed = self._reordered(structure.fixed)[[component for component, _ in self._components]]
         return Equations(team, fixed, structure.poisson_ratio, halvings)
 
-    def _solve(self, young: Floats, displacements: Floats | None) -> float:
+    def _solve(self, young: Floats, loaded: Structure | None, displacements: Floats | None) -> float:
         if young.shape != (shape := self._structure.shape):
             raise InputError(f"the moduli must have shape {shape}, not {young.shape}")
         can_fall_back = self._halvings and cost.factorisation_flops(shape) <= cost.MAX_FALLBACK_FLOPS
         limit = _ITERATIONS_BEFORE_FALLBACK if can_fall_back else _ITERATIONS_BEFORE_FAILURE
         with _ONE_AT_A_TIME, one_blas_thread(), np.errstate(all="ignore"):
-            self.iterations = 0
+            self.iterations, self._loads = 0, (loaded or self._structure).loads
             compliance = self._solve_on(self._equations, young, displacements, limit)
             if math.isnan(compliance) and can_fall_back:
                 compliance = self._solve_on(self._build(0), young, displacements, limit)
@@ -104,7 +105,7 @@ class SolidSolver:
         self, equations: Equations, case: int, stiffest: float, out: Floats | None, limit: int
     ) -> float:
         """Give one case's f'u or NaN, and write this rank's own displacements in `out`."""
-        slab, forces = equations.slab, self._reordered(self._structure.loads[case])
+        slab, forces = equations.slab, self._reordered(self._loads[case])
         load, solution = slab.field(np.float64), slab.field(np.float64)
         for axis, (component, sign) in enumerate(self._components):
             np.multiply(slab.part_of(forces)[component], sign, out=slab.on_nodes(load)[axis])
