@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 
 from notes_hpc import Metasurface, open_results
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.metasurface.search.descent import random_field
 
 jax.config.update("jax_enable_x64", True)
 
@@ -68,11 +67,10 @@ def by_fmmax(problem: Metasurface, terms: int) -> Callable[[Floats], Any]:
     return efficiency
 
 
-def random_design(seed: int) -> Floats:
-    """Draw a design with a mirror in y and features of 80 nm or more."""
-    problem = Metasurface(**USUAL, mirror="y", min_ridge_nm=80, min_gap_nm=80)
-    ramp = np.linspace(-1, 1, problem.cells[0])[:, None]  # so that the order gets some power
-    return problem.project([random_field(problem, np.random.default_rng(seed)) + ramp])[0]
+def two_posts() -> Floats:
+    """Draw a large elliptical post and a small one. A solve's time does not depend on the design."""
+    x, y = np.ogrid[:118, -22:23]
+    return ((np.hypot((x - 30) / 14, y / 12) < 1) | (np.hypot((x - 70) / 6, y / 9) < 1)).astype(float)
 
 
 def best_ms(solve: Callable[[Floats], Any], design: Floats, passes: int) -> float:
@@ -86,7 +84,7 @@ def best_ms(solve: Callable[[Floats], Any], design: Floats, passes: int) -> floa
 
 
 def speed(terms: int, passes: int) -> None:
-    design, peer = random_design(0), by_fmmax(Metasurface(**USUAL), terms)
+    design, peer = two_posts(), by_fmmax(Metasurface(**USUAL), terms)
     peer_ms = [best_ms(jax.jit(one), design, passes) for one in (peer, jax.value_and_grad(peer))]
     print(f"ms at {terms} terms, for the value and with its gradient")
     print(f"fmmax {peer_ms[0]:20.0f}{peer_ms[1]:18.0f}")
@@ -102,22 +100,21 @@ def speed(terms: int, passes: int) -> None:
 
 def agreement(terms: int, cases: list[str]) -> None:
     print(f"efficiency   converged  fmmax at {terms} terms")
-    for seed, name in enumerate(CASES):
-        if name in cases:
-            problem, design = Metasurface(**USUAL | CASES[name]), random_design(seed)
-            own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms))(design)
-            print(f"{name:12}{own:10.4f}{peer:10.4f}", flush=True)
+    for name in cases:
+        problem, design = Metasurface(**USUAL | CASES[name]), two_posts()
+        own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms))(design)
+        print(f"{name:12}{own:10.4f}{peer:10.4f}", flush=True)
 
 
 def judge(terms: int, store: str) -> None:
-    """Score and measure the best design at each limit in a store of jobs/metasurfaces/leaderboard.toml."""
+    """Score and measure the best design at each width in a store of jobs/metasurfaces/leaderboard.toml."""
     results, peer = open_results(store), jax.jit(by_fmmax(Metasurface(**USUAL), terms))
-    print(f"limit, nm  objective  fmmax at {terms} terms; imageruler's solid and void, in cells")
-    for limit_nm, runs in results.table().groupby("problem.min_ridge_nm"):
+    print(f"width, nm  objective  fmmax at {terms} terms; imageruler's solid and void, in cells")
+    for width_nm, runs in results.table().groupby("narrowest_feature_nm"):
         best = runs.loc[runs["objective"].idxmax()]
         design = results.design(best["run"]).astype(float)
         widths = imageruler.minimum_length_scale(design > 0.5, periodic=(True, True))
-        print(f"{limit_nm:9g}{best['objective']:11.4f}{peer(design):10.4f}  {widths}", flush=True)
+        print(f"{width_nm:9.1f}{best['objective']:11.4f}{peer(design):10.4f}  {widths}", flush=True)
 
 
 def main() -> None:
@@ -130,9 +127,9 @@ def main() -> None:
     with threadpool_limits(1):
         if options.passes:
             speed(options.terms, options.passes)
-        agreement(options.terms, options.cases)
         if options.store:
             judge(options.terms, options.store)
+        agreement(options.terms, options.cases)
 
 
 if __name__ == "__main__":

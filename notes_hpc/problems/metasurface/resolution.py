@@ -65,7 +65,10 @@ def check_memory(stacks: Sequence[Stack]) -> None:
 
 def most_terms(stacks: Sequence[Stack]) -> int:
     """Give the finest truncation that is tried in search of a converged efficiency."""
-    return int(_MOST_AUTO_FUNCTIONS / max(map(_functions_per_term, stacks)))
+    # Complex matrices take over three times as long, which two thirds of the functions make up for.
+    return int(
+        _MOST_AUTO_FUNCTIONS / max(_functions_per_term(one) * (1 if _is_real(one) else 1.5) for one in stacks)
+    )
 
 
 def _least_converged_terms(stacks: Sequence[Stack]) -> int:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from harness import ROOT
 from klayout import db
 
 from notes_hpc import InputError, Metasurface, evaluate, export, open_results, run
@@ -154,3 +155,10 @@ def test_shifted_copies_of_a_design_are_aligned_alike():
     recipe = surface().dataset_recipe({})
     first, second = recipe.align(np.array([ring(), np.roll(ring(), (7, 5), (0, 1))], np.float32))
     assert np.array_equal(first, second) and first.sum() == ring().sum()
+
+
+def test_the_kept_design_scores_what_fmmax_gives_and_keeps_its_limits():
+    folder = ROOT / "jobs/metasurfaces"
+    [row] = evaluate(folder / "leaderboard.toml", folder / "leaderboard-81nm.npz", metrics=True).itertuples()
+    assert row.objective == pytest.approx(0.9890, abs=0.003)  # by fmmax 1.7.1 at 400 terms
+    assert row.meets_limits and row.converged
