@@ -166,7 +166,8 @@ def test_petsc_gives_the_direct_answer_on_one_two_and_three_ranks():
     command = [*mpiexec(3), sys.executable, "-m", "mpi4py", "-c", ON_RANKS]
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    compliance_errors, displacement_errors, answers = np.array(json.loads(done.stdout)).T
+    report = json.loads(done.stdout.replace("\x1b[0m", ""))  # under Open MPI, every rank resets the colour
+    compliance_errors, displacement_errors, answers = np.array(report).T
     assert answers.tolist() == [1] * 12
     assert compliance_errors.max() < 1e-7
     assert displacement_errors.max() < 1e-4
