@@ -14,7 +14,7 @@ from scipy.sparse import csc_matrix, csr_array
 from sksparse.cholmod import analyze
 
 from notes_hpc.arrays import Floats, Integers
-from notes_hpc.problems.elasticity.layout.shapes import elements_around
+from notes_hpc.problems.elasticity.adjacency import elements_around
 from notes_hpc.problems.elasticity.strain import unit_energies
 from notes_hpc.problems.elasticity.structure import (
     CORNERS,
