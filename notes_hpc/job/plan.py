@@ -1,8 +1,5 @@
 """A job's validated runs, and the ids that decide which stored results they may reuse."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +9,7 @@ from notes_hpc.job.memo import Memo
 from notes_hpc.job.model_plan import ModelPlanner, Point
 from notes_hpc.job.runs import Case, ModelRecipe, Run, RuntimeSettings
 from notes_hpc.job.sweep import expand, sections
+from notes_hpc.numerics.collector import collector_paused
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import Kind
 from notes_hpc.search.methods import METHODS, SearchSettings
@@ -29,7 +27,7 @@ def plan_runs(job: Job) -> list[Run]:
     """Validate every point of the sweep, so that bad input is found before any work starts."""
     resolver = _Resolver(job)
     runs: dict[str, Run] = {}
-    with files_located_by(job.locate), _collector_paused():
+    with files_located_by(job.locate), collector_paused():
         for point, seeds in expand(job.settings, job.axes):
             case = resolver.case(sections(point))
             for seed in seeds:
@@ -38,20 +36,6 @@ def plan_runs(job: Job) -> list[Run]:
                 run = case.run(int(seed))
                 runs.setdefault(run.id, run)
     return list(runs.values())
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Planning keeps nearly all that it makes, so collecting garbage would only walk it again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.unfreeze()  # leaves the new objects in the oldest generation, unvisited
-        if was_enabled:
-            gc.enable()
 
 
 def cases_of(runs: list[Run]) -> list[Case]:

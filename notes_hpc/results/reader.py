@@ -1,14 +1,13 @@
 """Reading a store from Python, live or finished."""
 
-import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.errors import InputError
+from notes_hpc.numerics.collector import collector_paused
 from notes_hpc.results import bundles, locks, record
 from notes_hpc.results.labels import as_cell, split_nested
 from notes_hpc.results.record import Attributes
@@ -22,19 +21,7 @@ _LAST_COLUMNS = ["stop_reason", "error"]
 RESERVED_NAMES = {*_COLUMNS, *_LAST_COLUMNS, "design", "objectives", "best_so_far"}
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large store's records are millions of objects without cycles, which it would walk again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_runs(
     store: Store,
     only: Collection[str] | None = None,
@@ -87,7 +74,7 @@ def _read_files(
             on_damage(error)
 
 
-@_collector_paused()
+@collector_paused()
 def tabulate(runs: Iterable[Attributes]) -> "pd.DataFrame":
     """Build a table with a row for each run, and a column for each setting that differs between them."""
     import pandas as pd
