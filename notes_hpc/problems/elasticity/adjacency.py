@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from notes_hpc.arrays import Booleans
+from notes_hpc.arrays import Booleans, Floats
 
 
 def spread[Array: np.ndarray[Any, Any]](values: Array, axes: Sequence[int]) -> Array:
@@ -16,6 +16,11 @@ def spread[Array: np.ndarray[Any, Any]](values: Array, axes: Sequence[int]) -> A
         before = (slice(None),) * axis
         total = padded[*before, 1:] + padded[*before, :-1]
     return total  # type: ignore[no-any-return]
+
+
+def gathered(by_node: Floats) -> Floats:
+    """Sum the values at each element's nodes. This is the transpose of `spread` along every axis."""
+    return spread(by_node, range(by_node.ndim))[(slice(1, -1),) * by_node.ndim]
 
 
 def elements_around(elements: Booleans) -> np.typing.NDArray[np.uint8]:

@@ -6,7 +6,7 @@ Densities have a design's shape, and displacements are (cases, *nodes, component
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.adjacency import spread
+from notes_hpc.problems.elasticity.adjacency import gathered
 from notes_hpc.problems.elasticity.response import weighted_energies
 from notes_hpc.problems.elasticity.structure import Structure, weighed_share_slope, young_modulus_slope
 
@@ -25,10 +25,14 @@ def compliance_gradient(structure: Structure, densities: Floats, displacements: 
     by_densities = young_modulus_slope(densities) * energies
     if structure.element_weights is not None:  # material adds load as well as stiffness
         weights = structure.case_weights[:, None] * structure.element_weights
-        by_node, axes = np.einsum("c...k,ck->...", displacements, weights), range(densities.ndim)
-        work = spread(by_node, axes)[(slice(1, -1),) * densities.ndim] / 2**densities.ndim
-        by_densities += 2 * weighed_share_slope(densities) * work
+        by_densities += 2 * weight_gradient(weights, densities, displacements)
     return by_densities if structure.is_all_designed else np.where(structure.designed, by_densities, 0)
+
+
+def weight_gradient(element_weights: Floats, densities: Floats, displacements: Floats) -> Floats:
+    """Differentiate by the densities the work of the design's own weight, on fixed displacements."""
+    by_node = np.einsum("c...k,ck->...", displacements, element_weights)
+    return weighed_share_slope(densities) * (gathered(by_node) / 2**densities.ndim)
 
 
 def strain_energies(structure: Structure, densities: Floats, displacements: Floats) -> Floats:

@@ -5,6 +5,7 @@ arrays are one longer along each axis. Component 0 is x, rightwards, 1 is y, upw
 Solvers work at unit modulus and size: dividing their answers by `element_stiffness_scale` gives real units.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal, Protocol
@@ -50,6 +51,8 @@ class Structure:
     element_length: float = 1.0
     thickness: float = 1.0  # of a plane structure
     element_weights: Floats | None = None  # (cases, components): the force of gravity on one solid element
+    springs: Floats | None = None  # (*nodes, components): stiffnesses to the ground, in the solvers' units
+    output: Floats | None = None  # (*nodes, components): the weights that make the output's displacement
 
     def __post_init__(self) -> None:
         """Check every shape and type, because the solvers' kernels check no index."""
@@ -60,9 +63,10 @@ class Structure:
             "passive_solid": (elements, bool),
             "passive_void": (elements, bool),
         }
+        expected |= dict.fromkeys(("springs", "output"), (components, float))
         for name, (shape, kind) in expected.items():
             array = getattr(self, name)
-            if array.shape != shape or array.dtype != kind:
+            if array is not None and (array.shape != shape or array.dtype != kind):
                 raise InputError(
                     f"{name} must be {kind.__name__} of shape {shape}, not {array.dtype} {array.shape}"
                 )
@@ -81,6 +85,12 @@ class Structure:
     def loaded(self) -> Integers:
         """The flat index of each free component that any case loads."""
         return np.flatnonzero(self.loads.any(axis=0) & ~self.fixed)
+
+    @cached_property
+    def ports(self) -> Booleans:
+        """Marks the nodes that material must reach: those of the loads, the springs and the output."""
+        fields = [*self.loads, *(one for one in (self.springs, self.output) if one is not None)]
+        return np.asarray((np.any(fields, axis=0) & ~self.fixed).any(axis=-1))
 
     @cached_property
     def designed(self) -> Booleans:
@@ -132,6 +142,14 @@ class Structure:
         """Compute f'u for one load case, from its (*nodes, components) displacements."""
         return float((self._forces[case] * displacements.take(self.loaded)).sum())
 
+    def spring_energy(self, displacements: Floats) -> float:
+        """Compute the springs' part of u'Ku, from (*nodes, components) displacements."""
+        return 0.0 if self.springs is None else float((self.springs * displacements**2).sum())
+
+
+# Given (cases, *nodes, components) displacements, it gives (count, *nodes, components) forces.
+type AdjointLoads = Callable[[Floats], Floats]
+
 
 class Solver(Protocol):
     """Solves one structure for each element's Young's modulus, and gives NaN where that fails.
@@ -145,6 +163,14 @@ class Solver(Protocol):
 
     def displacements(self, young: Floats, loaded: Structure | None = None) -> Floats:
         """Give the displacements, of shape (cases, *nodes, components)."""
+
+    def with_adjoints(
+        self, young: Floats, adjoint_loads: AdjointLoads, loaded: Structure | None = None
+    ) -> tuple[Floats, Floats]:
+        """Give the displacements, and those under the adjoint loads, from one factor or hierarchy.
+
+        After a failure the displacements are NaN, and the adjoints mean nothing.
+        """
 
 
 @cache

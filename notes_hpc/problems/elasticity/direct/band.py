@@ -31,11 +31,14 @@ class BandCholesky:
         self._entries = np.column_stack([places, 8 * rows + columns])
         idle = (elements_around(~structure.passive_void) == 0)[..., None] & ~structure.loads.any(axis=0)
         self._left_out = (structure.fixed | idle).ravel()[self._order]
+        self._springs = None if structure.springs is None else structure.springs.ravel()[self._order]
         self._vector = np.empty(len(self._band))
 
     def factorise(self, young: Floats, stiffness: Floats) -> bool:
         """Factorise for these moduli and a flat 8 x 8 element `stiffness`. False if that breaks down."""
         _assemble(self._band, self._firsts, self._entries, young.ravel(), stiffness)
+        if self._springs is not None:
+            self._band[: len(self._springs), 0] += self._springs
         return _eliminate(self._band, self._reach, self._left_out)
 
     def substitute(self, forces: Floats, solution: Floats) -> None:

@@ -171,7 +171,9 @@ def _map_child(factor: Factor, base: int, places: int, start: int, stride: int, 
 
 
 @inlined
-def _eliminate(factor: Factor, box: int, strides: tuple[int, int], update: int, fixed: Booleans) -> bool:
+def _eliminate(
+    factor: Factor, box: int, strides: tuple[int, int], update: int, fixed: Booleans, springs: Floats
+) -> bool:
     """Write a front's rows of U and its Schur complement, tile by tile."""
     values, updates, passed = factor.values, factor.updates, factor.passed
     listed, pivots, rim, start = factor.fronts[box]
@@ -209,6 +211,10 @@ def _eliminate(factor: Factor, box: int, strides: tuple[int, int], update: int, 
                         store_tile(values, right + depth, TILE, tile)
                     else:
                         solve_and_store(values, left + depth, tile, rows, values, right + depth, TILE)
+                if i == j < pivot_tiles and len(springs):
+                    for row in range(rows):
+                        unknown = 2 * factor.nodes[at(listed + top + (row >> 1))] + (row & 1)
+                        values[at(left + depth + (TILE + 1) * row)] += springs[at(unknown)]
                 if i == j < pivot_tiles and not factorise_tile(
                     values, left + depth, rows, fixed, factor.nodes, listed + top
                 ):
@@ -224,10 +230,13 @@ def _rim(plan: Dissection, factor: Factor, box: int) -> tuple[int, int, int]:
 
 
 @kernel
-def factorise(plan: Dissection, factor: Factor, young: Floats, stiffness: Floats, fixed: Booleans) -> bool:
+def factorise(
+    plan: Dissection, factor: Factor, young: Floats, stiffness: Floats, fixed: Booleans, springs: Floats
+) -> bool:
     """Factorise the stiffness matrix into `factor`. False if Cholesky breaks down.
 
-    Arrays are flat, `fixed` is ordered by rank, and an element with a modulus of 0 is skipped.
+    Arrays are flat, and an element with a modulus of 0 is skipped. `fixed` is ordered by rank, and so is
+    `springs` unless it is empty.
     """
     fronts, half = factor.fronts, len(factor.passed) // 2
     zeros = len(factor.updates) - 3 * len(factor.passed) + TILE
@@ -247,7 +256,7 @@ def factorise(plan: Dissection, factor: Factor, young: Floats, stiffness: Floats
         tiles = tile_count(pivots) + tile_count(rim)
         _map_child(factor, 0, _TILE_NODES * tiles, first[1], first[2], zeros)
         _map_child(factor, half, _TILE_NODES * tiles, second[1], second[2], zeros)
-        if not _eliminate(factor, box, (first[2], second[2]), plan.update_starts[box], fixed):
+        if not _eliminate(factor, box, (first[2], second[2]), plan.update_starts[box], fixed, springs):
             return False
         listed += pivots + rim + 1
         start += column_start(tiles, pivots)

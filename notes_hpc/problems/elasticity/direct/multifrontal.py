@@ -14,13 +14,17 @@ class FrontalCholesky:
 
     def __init__(self, structure: Structure) -> None:
         self._plan = dissect(structure.width, structure.height)
-        self._fixed_by_rank = structure.fixed.reshape(-1, 2)[np.argsort(self._plan.ranks)].ravel()
+        order, springs = np.argsort(self._plan.ranks), structure.springs
+        self._fixed_by_rank = structure.fixed.reshape(-1, 2)[order].ravel()
+        self._springs_by_rank = np.empty(0) if springs is None else springs.reshape(-1, 2)[order].ravel()
         self._factor = frontal.Factor.allocate(self._plan)
-        self._room_for_cases = np.empty(LANES * structure.fixed.size * (len(structure.loads) > 1))
+        self._room_for_cases = np.empty(0)  # until several cases come at once
 
     def factorise(self, young: Floats, stiffness: Floats) -> bool:
         """Factorise for these moduli and a flat 8 x 8 element `stiffness`. False if that breaks down."""
-        return frontal.factorise(self._plan, self._factor, young.ravel(), stiffness, self._fixed_by_rank)
+        return frontal.factorise(
+            self._plan, self._factor, young.ravel(), stiffness, self._fixed_by_rank, self._springs_by_rank
+        )
 
     def substitute(self, forces: Floats, solution: Floats) -> None:
         """Solve for (cases, unknowns) `forces`, writing into `solution`."""
@@ -28,6 +32,8 @@ class FrontalCholesky:
         if len(forces) == 1:
             substitution.substitute(plan, factor, forces[0], solution[0])
             return
+        if not self._room_for_cases.size:
+            self._room_for_cases = np.empty(LANES * forces.shape[1])
         for first in range(0, len(forces), LANES):
             some = slice(first, first + LANES)
             substitution.substitute_cases(plan, factor, forces[some], solution[some], self._room_for_cases)

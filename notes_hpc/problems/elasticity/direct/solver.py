@@ -1,8 +1,9 @@
 """The direct solver: Cholesky that skips the void where that is shown to be harmless."""
 
 import math
+from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 
 import numpy as np
@@ -15,7 +16,13 @@ from notes_hpc.problems.elasticity.direct.band import BandCholesky
 from notes_hpc.problems.elasticity.direct.cost import MAX_BANDED_ELEMENTS
 from notes_hpc.problems.elasticity.direct.multifrontal import FrontalCholesky
 from notes_hpc.problems.elasticity.strain import nodal_forces, unit_energies, weighted_energies
-from notes_hpc.problems.elasticity.structure import VOID_MODULUS, Structure, element_stiffness, young_modulus
+from notes_hpc.problems.elasticity.structure import (
+    VOID_MODULUS,
+    AdjointLoads,
+    Structure,
+    element_stiffness,
+    young_modulus,
+)
 
 # The most that leaving out the void may add to the compliance, relatively. It is a bound, not an estimate.
 VOID_TOLERANCE = 1e-7
@@ -30,6 +37,8 @@ _DIAGONAL_SHIFTS = (0.0, 1e-15, 1e-13)
 _REFINEMENT_STEPS = 200
 _REFINED_RESIDUAL = 1e-16  # r'M^-1 r against f'u
 
+type _Work = Callable[[int, Floats], float]  # f'u, from a case's number and its displacements
+
 
 class DirectSolver:
     """Solves by Cholesky. With `skip_void`, nodes that touch only void may get interpolated displacements."""
@@ -38,7 +47,7 @@ class DirectSolver:
         self._structure, self._poisson_ratio = structure, structure.poisson_ratio
         self._loads = np.ascontiguousarray(np.where(structure.fixed, 0.0, structure.loads))
         self._fixed = np.flatnonzero(structure.fixed)
-        rows, columns = np.divmod(structure.loaded // 2, structure.width + 1)
+        rows, columns = np.nonzero(structure.ports)
         self._loaded_elements = np.column_stack(
             [np.minimum(rows, structure.height - 1), np.minimum(columns, structure.width - 1)]
         )
@@ -56,74 +65,102 @@ class DirectSolver:
 
     def displacements(self, young: Floats, loaded: Structure | None = None) -> Floats:
         """Give the (cases, height + 1, width + 1, 2) displacements, or NaN."""
+        return self.with_adjoints(young, None, loaded)[0]
+
+    def with_adjoints(
+        self, young: Floats, adjoint_loads: AdjointLoads | None, loaded: Structure | None = None
+    ) -> tuple[Floats, Floats]:
+        """Give the displacements or NaN, and those under the adjoint loads, from one factor."""
         if loaded and loaded is not self._structure:
             twin = copy(self)  # it shares the factor and its lock. Void that has weight cannot be skipped
             twin._structure, twin._skips_void = loaded, False
             twin._loads = np.ascontiguousarray(np.where(loaded.fixed, 0.0, loaded.loads))
-            return twin.displacements(young)
+            return twin.with_adjoints(young, adjoint_loads)
         # The kernels check no index.
         young = np.ascontiguousarray(young, dtype=np.float64).reshape(self._structure.passive_void.shape)
         solution = np.empty_like(self._loads)
         with self._factor_lock, np.errstate(all="ignore"):
-            solved = self._skips_void and self._solve_without_void(young, solution)
-            if not (solved or self._solve_whole(young, solution)):
-                solution[:] = np.nan
-        return solution
+            for solve in self._attempts(young):
+                if not solve(self._loads, solution, self._structure.work):
+                    continue
+                if adjoint_loads is None:
+                    return solution, solution[:0]
+                forces = np.array(adjoint_loads(solution), order="C")
+                forces.reshape(len(forces), -1)[:, self._fixed] = 0
+                adjoints = np.empty_like(forces)
+                if solve(forces, adjoints, partial(_work_of, forces)):
+                    return solution, adjoints
+        solution[:] = np.nan
+        return solution, solution[:0]
 
-    def _solve_without_void(self, young: Floats, solution: Floats) -> bool:
+    def _attempts(self, young: Floats) -> Iterator[Callable[[Floats, Floats, _Work], bool]]:
+        """Factorise in ever safer ways, and yield for each a function that solves and checks its answer."""
+        # The whole solve leaves out forced void too.
+        skippable = np.count_nonzero(young <= _SKIPPED_MODULUS) - self._forced_void
+        if self._skips_void and skippable >= _WORTHWHILE_VOID_FRACTION * (young.size - self._forced_void):
+            kept = void.kept_moduli(young, _SKIPPED_MODULUS, self._loaded_elements)
+            if self._factorise(kept, shift=0.0):
+                yield partial(self._solve_without_void, young, kept)
+        for shift in _DIAGONAL_SHIFTS:
+            if self._factorise(young, shift):
+                yield partial(self._solve_whole, young)
+
+    def _solve_without_void(
+        self, young: Floats, kept: Floats, forces: Floats, solution: Floats, work_of: _Work
+    ) -> bool:
         """Solve without the void, and say whether the error was shown to be within tolerance.
 
         Removing elements can only raise the compliance, and 2f'v - v'Kv is below it for every v. So the error
         is at most the energy of the void under any displacements that continue the body's.
         """
-        # The whole solve leaves out forced void too.
-        skippable = np.count_nonzero(young <= _SKIPPED_MODULUS) - self._forced_void
-        if skippable < _WORTHWHILE_VOID_FRACTION * (young.size - self._forced_void):
-            return False
-        kept = void.kept_moduli(young, _SKIPPED_MODULUS, self._loaded_elements)
-        if not self._factorise(kept, shift=0.0):
-            return False
-        self._substitute(self._loads, solution)
+        self._substitute(forces, solution)
         for case, displacements in enumerate(solution):
             void.fill_void(displacements, kept)
             displacements.ravel()[self._fixed] = 0
-            work, energies = self._structure.work(case, displacements), self._energies(displacements)
+            work, energies = work_of(case, displacements), self._energies(displacements)
             harmless = _dot(young - kept, energies) <= VOID_TOLERANCE * work
-            if not (harmless and _balanced(work, _dot(kept, energies))):
+            energy = _dot(kept, energies) + self._structure.spring_energy(displacements)
+            if not (harmless and _balanced(work, energy)):
                 return False
         return True
 
-    def _solve_whole(self, young: Floats, solution: Floats) -> bool:
-        for shift in _DIAGONAL_SHIFTS:
-            if self._factorise(young, shift):
-                self._substitute(self._loads, solution)
-                if all(self._make_accurate(young, *case) for case in enumerate(solution)):
-                    return True
-        return False
+    def _solve_whole(self, young: Floats, forces: Floats, solution: Floats, work_of: _Work) -> bool:
+        self._substitute(forces, solution)
+        return all(
+            self._make_accurate(young, forces[case], displacements, partial(work_of, case))
+            for case, displacements in enumerate(solution)
+        )
 
-    def _make_accurate(self, young: Floats, case: int, displacements: Floats) -> bool:
+    def _make_accurate(
+        self, young: Floats, forces: Floats, displacements: Floats, work: Callable[[Floats], float]
+    ) -> bool:
         def accurate() -> bool:
-            return _balanced(
-                self._structure.work(case, displacements), _dot(young, self._energies(displacements))
-            )
+            return _balanced(work(displacements), self._energy(young, displacements))
 
-        return accurate() or (self._refine(young, case, displacements) and accurate())
+        return accurate() or (self._refine(young, forces, displacements, work) and accurate())
 
-    def _refine(self, young: Floats, case: int, displacements: Floats) -> bool:
+    def _refine(
+        self, young: Floats, forces: Floats, displacements: Floats, work: Callable[[Floats], float]
+    ) -> bool:
         """Conjugate gradients from zero, on forces that come from strains, preconditioned by the factor."""
-        residual, direction = self._loads[case].copy(), displacements.copy()
+        residual, direction = forces.copy(), displacements.copy()
         correction, size = np.empty_like(residual), _dot(residual, direction)
         displacements[:] = 0
         for _ in range(_REFINEMENT_STEPS):
-            step = size / _dot(young, self._energies(direction))
+            step = size / self._energy(young, direction)
             displacements += step * direction
             residual -= step * nodal_forces(young, direction, self._poisson_ratio)
+            if self._structure.springs is not None:
+                residual -= step * self._structure.springs * direction
             self._substitute(residual, correction)
             size, previous = _dot(residual, correction), size
-            if not size > _REFINED_RESIDUAL * self._structure.work(case, displacements):
+            if not size > _REFINED_RESIDUAL * work(displacements):
                 return bool(np.isfinite(size))
             direction = correction + size / previous * direction
         return False
+
+    def _energy(self, young: Floats, displacements: Floats) -> np.float64:
+        return _dot(young, self._energies(displacements)) + self._structure.spring_energy(displacements)
 
     def _energies(self, displacements: Floats) -> Floats:
         return unit_energies(displacements, self._poisson_ratio)
@@ -154,6 +191,10 @@ def _shifted_stiffness(shift: float, poisson_ratio: float) -> Floats:
     stiffness = element_stiffness(poisson_ratio).flatten()
     stiffness[::9] *= 1 + shift
     return stiffness
+
+
+def _work_of(forces: Floats, case: int, displacements: Floats) -> float:
+    return float(_dot(forces[case], displacements))
 
 
 def _dot(a: Floats, b: Floats) -> np.float64:

@@ -1,9 +1,10 @@
 """Supports, load cases and forced regions as a job file gives them, for any resolution."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
@@ -21,6 +22,8 @@ from notes_hpc.settings import Settings
 
 MAX_LOAD_CASES = 100
 MAX_SHAPES = 1000  # in one list
+
+type Stiffness = Annotated[float, Field(ge=0, le=1e15)]
 
 
 class Support(Shape):
@@ -51,6 +54,49 @@ class Load(Shape):
         return super().why_not_in(dimensions)
 
 
+class Spring(Shape):
+    """A shape that is tied to the ground by a spring along each axis."""
+
+    stiffness: Annotated[tuple[Stiffness, ...], Field(min_length=2, max_length=3)]  # the total, spread evenly
+
+    @model_validator(mode="after")
+    def _check_stiffness(self) -> Self:
+        if not any(self.stiffness):
+            raise ValueError(f"stiffness = {list(self.stiffness)} is no spring")
+        return self
+
+    def why_not_in(self, dimensions: int) -> str:
+        if len(self.stiffness) != dimensions:
+            return f"has a stiffness of {len(self.stiffness)} parts in a {dimensions}D job"
+        return super().why_not_in(dimensions)
+
+
+class Output(Shape):
+    """A shape whose mean displacement along `direction` is a structure's output."""
+
+    direction: Vector  # of any length
+
+    @model_validator(mode="after")
+    def _check_direction(self) -> Self:
+        if max(map(abs, self.direction)) < 1e-15:
+            raise ValueError(f"direction = {list(self.direction)} points nowhere")
+        return self
+
+    def why_not_in(self, dimensions: int) -> str:
+        if len(self.direction) != dimensions:
+            return f"has a direction of {len(self.direction)} parts in a {dimensions}D job"
+        return super().why_not_in(dimensions)
+
+
+def spread_evenly(grid: Grid, totals: Iterable[tuple[Shape, ArrayLike]]) -> Floats:
+    """Spread each vector evenly over its shape, and give their (*nodes, components) sum."""
+    field = np.zeros(grid.nodal_shape)
+    for shape, total in totals:
+        window, shares = shape.nodes(grid)
+        field[window] += (shares / shares.sum())[..., None] * np.asarray(total)
+    return field
+
+
 class LoadCase(Settings):
     """Loads that act together, and the weight of their compliance in the objective."""
 
@@ -64,11 +110,7 @@ class LoadCase(Settings):
 
     def forces(self, grid: Grid) -> Floats:
         """Give the (*nodes, components) nodal forces on a grid."""
-        forces = np.zeros(grid.nodal_shape)
-        for load in self.loads:
-            window, shares = load.nodes(grid)
-            forces[window] += (shares / shares.sum())[..., None] * load.force
-        return forces
+        return spread_evenly(grid, ((load, load.force) for load in self.loads))
 
 
 class Region(Shape):

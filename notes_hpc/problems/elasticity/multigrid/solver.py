@@ -1,6 +1,7 @@
 """The solver for large grids: multigrid-preconditioned CG on any number of ranks, in PETSc."""
 
 import math
+from collections.abc import Callable
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from notes_hpc.problems.elasticity.multigrid import cost, krylov
 from notes_hpc.problems.elasticity.multigrid.options import Options
 from notes_hpc.problems.elasticity.multigrid.start import PETSc
 from notes_hpc.problems.elasticity.multigrid.system import System
-from notes_hpc.problems.elasticity.structure import Structure
+from notes_hpc.problems.elasticity.structure import AdjointLoads, Structure
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -85,7 +86,38 @@ class PetscSolver:
                 displacements[:] = self._fall_back("displacements", young)
         return displacements
 
-    def _iterate(self, young: Floats, displacements: Floats | None = None) -> float:
+    def with_adjoints(
+        self, young: Floats, adjoint_loads: AdjointLoads, loaded: Structure | None = None
+    ) -> tuple[Floats, Floats]:
+        """Give the displacements or NaN, and those under the adjoint loads, from one hierarchy."""
+        displacements = np.empty(self._structure.loads.shape)
+        adjoints = displacements[:0]
+
+        def solve_adjoints(system: System) -> bool:
+            nonlocal adjoints
+            system.loads = adjoint_loads(displacements)
+            adjoints = np.empty(system.loads.shape)
+            for number in range(len(adjoints)):
+                if not math.isfinite(self._solve_case(system, number, young)):
+                    return False
+                adjoints[number] = system.gather_solution()
+            return True
+
+        with _ONE_AT_A_TIME:
+            self._loaded = loaded or self._structure
+            self._iterate(young, displacements, solve_adjoints)
+            if not self.converged and self._can_fall_back:
+                displacements, adjoints = self._fall_back("with_adjoints", young, adjoint_loads)
+            elif not self.converged:
+                displacements[:] = np.nan
+        return displacements, adjoints
+
+    def _iterate(
+        self,
+        young: Floats,
+        displacements: Floats | None = None,
+        solve_more: Callable[[System], bool] = lambda system: True,
+    ) -> float:
         shape = self._structure.height, self._structure.width
         if young.shape != shape:
             raise InputError(f"the moduli must have shape {shape}, not {young.shape}")
@@ -93,7 +125,9 @@ class PetscSolver:
         self.iterations, compliance = 0, math.nan
         try:
             with one_blas_thread(), np.errstate(all="ignore"):
-                compliance = self._solve_cases(young, displacements)
+                solved = self._solve_cases(young, displacements)
+                if math.isfinite(solved) and self._system and solve_more(self._system):
+                    compliance = solved
         finally:
             self.converged = math.isfinite(compliance)
             if not self.converged:  # PETSc's matrices remember a failure too
@@ -133,7 +167,7 @@ class PetscSolver:
         system.solution.scale(balance)
         return float(balance * work)
 
-    def _fall_back(self, method: str, young: Floats) -> Any:
+    def _fall_back(self, method: str, *arguments: Any) -> Any:
         """The direct solver's answer, from the first rank. Its memory is given back afterwards."""
         if not self._can_fall_back:
             return math.nan
@@ -141,7 +175,7 @@ class PetscSolver:
         answer = None
         if self._communicator.rank == 0:
             try:
-                answer = getattr(DirectSolver(self._loaded), method)(young)
+                answer = getattr(DirectSolver(self._loaded), method)(*arguments)
             except MemoryError as error:  # raised on this rank alone, it would hang the others
                 answer = MemoryError(str(error))
         answer = self._communicator.bcast(answer)

@@ -52,6 +52,14 @@ def assembled(element: Floats, young: Floats, lines: range) -> Lines:
         yield line, (from_moduli @ around[row : row + 2].reshape(4, -1)).reshape(3, 3, 2, 2, -1)
 
 
+def sprung(lines: Lines, springs: Floats) -> Lines:
+    """Add (lines, nodes, 2) stiffnesses to the diagonal."""
+    for line, stencil in lines:
+        if 0 <= line < len(springs):
+            stencil[1, 1, [0, 1], [0, 1]] += springs[line].T
+        yield line, stencil
+
+
 def supported(lines: Lines, fixed: Booleans) -> Lines:
     """Clear the rows and columns of fixed components."""
     touched = {int(line) + step for line in np.flatnonzero(fixed.any(axis=(1, 2))) for step in (-1, 0, 1)}

@@ -9,7 +9,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.multigrid.levels import Level
 from notes_hpc.problems.elasticity.multigrid.start import PETSc
-from notes_hpc.problems.elasticity.multigrid.stencils import assembled, coarsened
+from notes_hpc.problems.elasticity.multigrid.stencils import assembled, coarsened, sprung
 from notes_hpc.problems.elasticity.strain import unit_energies
 from notes_hpc.problems.elasticity.structure import CORNERS, Structure, element_stiffness
 
@@ -31,6 +31,7 @@ class System:
         self._counts = np.diff(bounds) * fixed[0].size
         self._owned = owned = range(*bounds[communicator.rank : communicator.rank + 2])
         self.loads = structure.loads  # of the next solve
+        self._springs = None if structure.springs is None else self._by_line(structure.springs)
 
         self.levels = [Level(fixed, owned, communicator)]  # finest first
         for _ in range(levels - 1):
@@ -59,7 +60,8 @@ class System:
         reach = [(level.owned, 2**depth) for depth, level in enumerate(self.levels)]
         first = min((owned.start - 1) * spacing + 1 for owned, spacing in reach)
         stop = max(owned.stop * spacing for owned, spacing in reach)
-        lines = self.levels[0].record(assembled(self._element, self._by_line(young), range(first, stop)))
+        lines = assembled(self._element, self._by_line(young), range(first, stop))
+        lines = self.levels[0].record(lines if self._springs is None else sprung(lines, self._springs))
         for fine, coarse in pairwise(self.levels):
             lines = coarse.record(coarsened(lines, fine.nodes))
         deque(lines, maxlen=0)
@@ -83,6 +85,9 @@ class System:
             parts = [self._by_line(self._as_lines(v.array_r)) for v in (self.solution, self._following_line)]
             nodes = np.ascontiguousarray(np.concatenate(parts, axis=self._line_axis))
             energy = float(np.sum(moduli * unit_energies(nodes, self._poisson_ratio)))
+        if self._springs is not None:
+            own = self._springs[self._owned.start : self._owned.stop]
+            energy += float(np.sum(own * self._as_lines(self.solution.array_r) ** 2))
         return float(sum(self.communicator.allgather(energy)))
 
     def gather_solution(self) -> Floats:
