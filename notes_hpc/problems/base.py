@@ -1,8 +1,7 @@
 """What the rest of the package may know about a problem."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -15,7 +14,8 @@ from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.analysis import Analysis
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported, ExportOptions
-from notes_hpc.problems.optimisers import Optimiser, Space
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Optimiser, Space
+from notes_hpc.problems.ranking import violations
 from notes_hpc.problems.refining import Refiner
 from notes_hpc.problems.scalars import Ranges
 from notes_hpc.settings import Settings
@@ -80,6 +80,20 @@ class Problem(Settings, ABC):
         return 1
 
     @property
+    def constraint_names(self) -> tuple[str, ...]:
+        """The table columns of the values that a feasible design keeps at or under 0.
+
+        With m of them, `evaluate` gives (batch, 1 + m) values, of which the objective is the first, and
+        `evaluate_logits_with_gradient` gives the same with (batch, 1 + m, *shape) gradients.
+        """
+        return ()
+
+    @property
+    def gradient_solves(self) -> int:
+        """What a solve with all its gradients counts for: one, and one more for each adjoint."""
+        return GRADIENT_SOLVES + len(self.constraint_names)
+
+    @property
     def default_solves(self) -> int:
         """A run's budget, if its job does not state one."""
         return USUAL_SOLVES
@@ -104,6 +118,13 @@ class Problem(Settings, ABC):
     def evaluate(self, designs: ArrayLike) -> Floats:
         """Give the objective of each (batch, *shape) design, or NaN where its solve failed numerically."""
 
+    def evaluate_with_constraints(self, designs: ArrayLike) -> Floats:
+        """Give each design's objective and constraints, exactly and from one solve, as (batch, 1 + m).
+
+        Define it only if `evaluate` is to give the objective alone although there are constraints.
+        """
+        return self.evaluate(designs)
+
     def designs_of(self, logits: Floats) -> Floats:
         """Call `project`, and check the shape of its result before any solve is spent on it."""
         designs = np.asarray(self.project(logits), np.float64)
@@ -111,27 +132,58 @@ class Problem(Settings, ABC):
             raise RunError(f"project gave shape {designs.shape} for logits of shape {logits.shape}")
         return designs
 
-    def objectives_of(self, designs: Floats) -> Floats:
-        """Call `evaluate` on a copy, and check that it gives one real number per design."""
-        objectives = np.asarray(self.evaluate(designs.copy()))
-        if objectives.shape != (len(designs),) or np.iscomplexobj(objectives):
+    def values_of(self, designs: Floats) -> Floats:
+        """Solve a copy of the designs, and give their objectives and constraints as (batch, 1 + m).
+
+        A design's row is all NaN if any of its values is not finite.
+        """
+        names = self.constraint_names
+        values = np.asarray((self.evaluate_with_constraints if names else self.evaluate)(designs.copy()))
+        wanted = (len(designs), 1 + len(names)) if names else (len(designs),)
+        if values.shape != wanted or np.iscomplexobj(values):
+            each = f"a row of real numbers (objective, {', '.join(names)})" if names else "a real number"
             raise RunError(
-                f"evaluate must give a real number for each of {len(designs)} designs,"
-                f" not {objectives.dtype} of shape {objectives.shape}"
+                f"evaluate must give {each} for each of {len(designs)} designs,"
+                f" not {values.dtype} of shape {values.shape}"
             )
-        return objectives.astype(np.float64, copy=False)
+        rows = values.astype(np.float64).reshape(len(designs), 1 + len(names))
+        rows[~np.isfinite(rows).all(axis=1)] = np.nan
+        return rows
+
+    def score_with_constraints(self, design: ArrayLike) -> Floats:
+        """Give one design's (1 + m,) objective and constraints, which are NaN if its solve fails."""
+        self.prepare()
+        with suppress(*NUMERICAL_FAILURES):
+            return np.asarray(self.values_of(np.asarray(design, np.float64)[None])[0])
+        return np.full(1 + len(self.constraint_names), np.nan)
 
     def score(self, design: ArrayLike) -> float:
         """Give one design's objective, or NaN if its solve fails."""
-        self.prepare()
-        with suppress(*NUMERICAL_FAILURES):
-            if math.isfinite(objective := float(self.objectives_of(np.asarray(design, np.float64)[None])[0])):
-                return objective
-        return math.nan
+        return float(self.score_with_constraints(design)[0])
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """Give the objective of each projected design, and its gradient by the (batch, *shape) logits."""
         raise InputError(self.why_no_gradient())
+
+    def evaluate_logits_with_constraints(self, logits: ArrayLike) -> tuple[Floats, Floats]:
+        """Give (batch, 1 + m) objectives and constraints, and their (batch, 1 + m, *shape) gradients.
+
+        Define it only if `evaluate_logits_with_gradient` is to leave the constraints out.
+        """
+        return self.evaluate_logits_with_gradient(logits)
+
+    def gradients_of(self, logits: Floats) -> tuple[Floats, Floats]:
+        """Give one design's (1 + m,) objective and constraints, and their (1 + m, *shape) gradients."""
+        rows = 1 + len(self.constraint_names)
+        solve = self.evaluate_logits_with_constraints if rows > 1 else self.evaluate_logits_with_gradient
+        values, gradients = map(np.asarray, solve(logits[None]))
+        leading = (1, rows) if rows > 1 else (1,)
+        if values.shape != leading or gradients.size != rows * logits.size:
+            raise RunError(
+                f"evaluate_logits_with_gradient must give arrays of shapes {leading} and"
+                f" {leading + logits.shape} for one design, not {values.shape} and {gradients.shape}"
+            )
+        return values.reshape(rows).astype(np.float64), gradients.reshape(rows, *logits.shape)
 
     def why_no_gradient(self) -> str:
         """Say why this problem has no gradients, or give an empty string if it has them."""
@@ -166,6 +218,12 @@ class Problem(Settings, ABC):
     def assess(self, design: Floats, objective: float) -> Metrics:
         """Give table columns for a run's final design, or raise `RunError` if its score is in doubt."""
         return {}
+
+    def constraint_columns(self, constraints: Iterable[float]) -> Metrics:
+        """Give the table columns for one design's constraints, or none if the problem has no constraints."""
+        values = dict(zip(self.constraint_names, map(float, constraints), strict=True))
+        violation = float(violations(list(values.values())))
+        return {"feasible": violation == 0, "violation": violation, **values} if values else {}
 
     def check_installed(self) -> None:
         """Raise `InputError` if this machine lacks what a solve needs. It is called before a job starts."""

@@ -3,30 +3,34 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays, Singles
+from notes_hpc.problems.ranking import Rank
 
-GRADIENT_SOLVES = 2  # what a solve with its gradient counts for
+GRADIENT_SOLVES = 2  # what a solve with its gradient counts for, unless it has constraints
 SOLVES_TO_DESCEND = GRADIENT_SOLVES + 1  # one is always kept back, to score where a descent ends
 _MAX_STEEPENING = 10  # of the gradient, over its length at the start of L-BFGS
 
 type Loss = Callable[[Floats], tuple[float, Floats]]
+type ConstrainedLoss = Callable[[Floats], tuple[Floats, Floats]]  # the loss and m constraints, row by row
 
 
 class Space(NamedTuple):
     """One way to describe designs by vectors."""
 
     designs: Callable[[Floats], Floats]  # (batch, size) -> the (batch, *shape) designs that can be made
-    with_gradient: Callable[[Floats], tuple[float, Floats]]  # one vector's objective, and its gradient
+    # One vector's objective and gradient. With m constraints, their shapes are (1 + m,) and (1 + m, size).
+    with_gradient: Callable[[Floats], tuple[Any, Floats]]
 
 
 class Solves(Protocol):
     """A run's counted solves, as losses to minimise, with NaN for a failure. `Evaluator` implements it."""
 
     budget: int
+    gradient_solves: int  # what one vector's gradients count for
     state: NamedArrays  # as last marked, perhaps before an interruption
 
     @property
@@ -35,7 +39,11 @@ class Solves(Protocol):
 
     @property
     def least_loss(self) -> float:
-        """The least loss so far of a design that could be the run's result."""
+        """The least loss so far of a feasible design that could be the run's result."""
+
+    @property
+    def best_rank(self) -> Rank:
+        """The rank of the design that the run would report now, which may be infeasible."""
 
     def losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]:
         """Score as many (batch, size) vectors as the budget allows, and give them with their losses."""
@@ -43,8 +51,16 @@ class Solves(Protocol):
     def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
         """Give the losses and gradients of as many (batch, size) vectors as the budget allows.
 
-        A `draft` is in a space of coarser designs, and so can never be the result.
+        A `draft` is a solve of a coarser or relaxed design, and so can never be the result.
         """
+
+    def constrained_losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]:
+        """Do as `losses`, but give (batch, 1 + m) values: each loss, followed by its m constraints."""
+
+    def constrained_gradients(
+        self, vectors: Floats, space: str, *, draft: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Do as `gradients`, but give (batch, 1 + m) values and their (batch, 1 + m, size) gradients."""
 
     def mark(self, state: NamedArrays) -> None:
         """Save the state from which a resumed search must carry on."""
@@ -62,22 +78,48 @@ type Optimiser = Callable[[Solves, Options, np.random.Generator], None]
 
 
 class Found(NamedTuple):
-    """Where a local search ended, and its loss."""
+    """Where a local search ended, its loss, and by how much it breaks a constraint."""
 
     vector: Floats
     loss: float
+    violation: float = 0.0
+
+    @property
+    def rank(self) -> Rank:
+        """Its place among other designs."""
+        return Rank(self.violation, self.loss)
+
+
+def can_descend(solves: Solves) -> bool:
+    """Say whether the budget allows another gradient, and then a solve to score where the descent ends."""
+    return solves.remaining > solves.gradient_solves
 
 
 def loss_in(space: str, solves: Solves, *, draft: bool = False) -> Loss:
     """Make a function that gives a vector's loss and gradient, or NaN once too few solves are left."""
 
     def loss(vector: Floats) -> tuple[float, Floats]:
-        if solves.remaining < SOLVES_TO_DESCEND:
+        if not can_descend(solves):
             return math.nan, np.zeros_like(vector)
         losses, gradients = solves.gradients(vector[None], space, draft=draft)
         return float(losses[0]), gradients[0]
 
     return loss
+
+
+def values_in(space: str, solves: Solves, *, draft: bool = False) -> ConstrainedLoss:
+    """Make a function like that of `loss_in`, which gives a row for the loss and one for each constraint.
+
+    Once too few solves are left, it gives a single row, whose value is NaN.
+    """
+
+    def values(vector: Floats) -> tuple[Floats, Floats]:
+        if not can_descend(solves):
+            return np.full(1, np.nan), np.zeros((1, len(vector)))
+        (rows,), (gradients,) = solves.constrained_gradients(vector[None], space, draft=draft)
+        return rows, gradients
+
+    return values
 
 
 class Descent(NamedTuple):

@@ -89,7 +89,10 @@ class Refiner(ABC):
 
     @abstractmethod
     def descend(self, solves: Solves, start: Floats, rival: float) -> Found:
-        """Follow gradients while the loss might beat `rival`, and score any design worth keeping."""
+        """Follow gradients while the loss might beat `rival`, and score any design worth keeping.
+
+        The rival is the least loss of a feasible design, and is infinite until there is one.
+        """
 
     @abstractmethod
     def same(self, one: Floats, other: Floats) -> bool:

@@ -147,6 +147,8 @@ class RunAttempt:
             budget=self._case.search.solves,
             maximise=self._case.problem.maximise,
             corners=self._case.problem.corners,
+            constraint_count=len(self._case.problem.constraint_names),
+            gradient_solves=self._case.problem.gradient_solves,
             relaxed_gradients=self._case.problem.thresholds,
             searches_coarsely=self._case.problem.coarse() is not None,
             history=history,
@@ -195,13 +197,14 @@ class RunAttempt:
         reason = search(self._evaluator, self._case.problem, self._case.search, generator)
         best = self._evaluator.best()
         final, history = self._scorer.finish(best), self._evaluator.history()
-        if taken := RESERVED_NAMES & final.metrics.keys():
+        limits = self._case.problem.constraint_columns(best.constraints)
+        if taken := (RESERVED_NAMES | limits.keys()) & final.metrics.keys():
             raise RunError(
                 f"the problem's metric {min(taken)!r} has the name of one of the store's own columns"
             )
         history["seconds"][-1] += final.seconds
         history["cpu_seconds"][-1] += final.cpu_seconds
-        columns = final.metrics | {"objective": best.objective, "stop_reason": reason}
+        columns = final.metrics | limits | {"objective": best.objective, "stop_reason": reason}
         attributes = self._task.attributes("done", history, self._machines, **columns)
         arrays = history | {"design": final.design, "best_so_far": self._evaluator.best_so_far()}
         if best.space in LATENT_SPACES:
@@ -210,6 +213,7 @@ class RunAttempt:
             "design": record.design_axes(final.design.shape),
             "latents": ["solve", "component"],
             "latent": ["component"],
+            "constraints": ["solve", "constraint"],
         }
         members = record.encode(attributes, arrays, dimensions)
         ending = Ending("done", attributes["row"]["solves"], attributes["row"]["seconds"])

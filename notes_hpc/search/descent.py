@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Found, Solves, lbfgs, loss_in
+from notes_hpc.problems.optimisers import Found, Solves, can_descend, lbfgs, loss_in
 
 # Resuming replays L-BFGS from its gradients. When they fill this, it forgets its curvature and goes on.
 _KEPT_GRADIENT_BYTES = 32 * 2**20
@@ -26,10 +26,10 @@ def from_starts(
     seed = int(generator.integers(2**63))
     for start in count(int(solves.state.get("start", 0))):
         descend(np.random.default_rng([seed, start]))
-        if solves.remaining < SOLVES_TO_DESCEND or start + 1 == starts:
+        if not can_descend(solves) or start + 1 == starts:
             break
         solves.mark({"start": np.array(start + 1)})
-    return "used its budget" if solves.remaining < SOLVES_TO_DESCEND else "finished its starts"
+    return "finished its starts" if can_descend(solves) else "used its budget"
 
 
 def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float) -> Found:

@@ -10,6 +10,7 @@ from notes_hpc.arrays import Floats, NamedArrays, Singles
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import RunError
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES
+from notes_hpc.problems.ranking import Rank, order_of, violations
 from notes_hpc.search.clocks import Stopwatch
 
 type Vectors = Floats | Singles
@@ -28,11 +29,12 @@ class Query(NamedTuple):
     space: str = "latent"
     gradient: bool = False
     fidelity: Fidelity | None = None  # None if the run solves everything as its problem states it
+    gradient_solves: int = GRADIENT_SOLVES
 
     @property
     def solves(self) -> int:
         """The solves that this counts for, for each vector and corner."""
-        return GRADIENT_SOLVES if self.gradient else FINE_SOLVES if self.fidelity == "fine" else 1
+        return self.gradient_solves if self.gradient else FINE_SOLVES if self.fidelity == "fine" else 1
 
 
 class Scores(NamedTuple):
@@ -40,8 +42,10 @@ class Scores(NamedTuple):
 
     objectives: Floats  # NaN where a solve failed
     seconds: float  # of wall time, summed over the cores that worked on them
-    gradients: tuple[Floats, ...] = ()  # if asked for; zero where a solve failed
+    # If asked for, each vector's is flat: the objective's and then each constraint's. A failure's is zero.
+    gradients: tuple[Floats, ...] = ()
     cpu_seconds: float = 0.0
+    constraints: tuple[Floats, ...] = ()  # each vector's, if the problem has any
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -49,7 +53,8 @@ class Scores(NamedTuple):
         objectives = np.concatenate([part.objectives for part in parts])
         gradients = tuple(gradient for part in parts for gradient in part.gradients)
         seconds, cpu_seconds = sum(part.seconds for part in parts), sum(part.cpu_seconds for part in parts)
-        return cls(objectives, seconds, gradients, cpu_seconds)
+        constraints = tuple(row for part in parts for row in part.constraints)
+        return cls(objectives, seconds, gradients, cpu_seconds, constraints)
 
 
 class Candidate(NamedTuple):
@@ -58,6 +63,7 @@ class Candidate(NamedTuple):
     vector: Vectors
     objective: float
     space: str
+    constraints: tuple[float, ...] = ()
 
 
 class Evaluator:
@@ -77,6 +83,8 @@ class Evaluator:
         maximise: bool,
         decoder: Decoder | None = None,
         corners: int = 1,
+        constraint_count: int = 0,
+        gradient_solves: int = GRADIENT_SOLVES,
         relaxed_gradients: bool = False,
         searches_coarsely: bool = False,
         history: NamedArrays | None = None,
@@ -90,13 +98,13 @@ class Evaluator:
         A design takes `corners` solves. Searches see their `budget`, and what is `remaining`, in designs.
         """
         self.latent_size, self.budget, self._corners = latent_size, budget // corners, corners
-        self.decoder = decoder
+        self.decoder, self.constraint_count, self.gradient_solves = decoder, constraint_count, gradient_solves
         self._score, self._before_solving = score, before_solving
         self._sign, self._relaxed_gradients = -1.0 if maximise else 1.0, relaxed_gradients
         self._fidelity: Fidelity | None = None
         if searches_coarsely and self.budget > FINE_SOLVES:
             self._fidelity = "coarse"
-        self._least_coarse_loss = np.inf
+        self._best_coarse = Rank()
         self._columns: NamedArrays = {
             "latents": np.zeros((budget, latent_size), np.float32),  # the decoder's own precision
             "objectives": np.empty(budget),
@@ -104,6 +112,7 @@ class Evaluator:
             "cpu_seconds": np.full(budget, np.nan, np.float32),  # an older history does not have them
             "checksums": np.zeros(budget, np.uint32),
             "relaxed": np.zeros(budget, bool),
+            "constraints": np.empty((budget, constraint_count)),
         }
         self.solves = self._asked = 0
         self.state: NamedArrays = {}
@@ -123,38 +132,61 @@ class Evaluator:
 
     @property
     def least_loss(self) -> float:
-        """The least loss of the designs so far that could be the result."""
-        return self._sign * self._best.objective if self._best else np.inf
+        """The least loss of the feasible designs so far that could be the result."""
+        return self.best_rank.feasible_loss
+
+    @property
+    def best_rank(self) -> Rank:
+        """The rank of the design that the run would report now, which may be infeasible."""
+        if not self._best:
+            return Rank()
+        return Rank(max((0.0, *self._best.constraints)), self._sign * self._best.objective)
 
     def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
-        """Score as many as the budget allows. Gives the vectors as scored, and values to minimise.
+        """Do as `constrained_losses`, but leave out the constraints."""
+        scored, values = self.constrained_losses(vectors, space)
+        return scored, values[:, 0]
 
-        A batch's values are all of one fidelity, so that they can be ranked. A lone vector's value is the
-        fine one if it was worth confirming.
+    def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
+        """Do as `constrained_gradients`, but leave out the constraints."""
+        values, gradients = self.constrained_gradients(vectors, space, draft=draft)
+        return values[:, 0], gradients[:, 0]
+
+    def constrained_losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
+        """Score as many vectors as the budget allows, and give them as scored, with (batch, 1 + m) values.
+
+        Each row is a loss to minimise, followed by the constraints. A batch's values are all of one fidelity,
+        so that they can be ranked. A lone vector's are the fine ones if it was worth confirming.
         """
         affordable = vectors[: self.remaining]
         scored: Vectors = affordable.astype(np.float32) if space in LATENT_SPACES else affordable
-        losses = self._answer(scored, Query(space, fidelity=self._fidelity))
-        least, is_lone = np.fmin.reduce(losses, initial=np.inf), len(vectors) == 1
+        values = self._answer(scored, Query(space, fidelity=self._fidelity))
+        if not (self._fidelity and len(values)):
+            return scored, values
+        leader, is_lone = order_of(values)[0], len(vectors) == 1
         # A coarse record may be an artefact, so it must not keep a polished design from being confirmed.
-        to_beat = max(self._least_coarse_loss, self.least_loss if is_lone else -np.inf)
-        if self._fidelity and least < to_beat:
-            self._least_coarse_loss = min(self._least_coarse_loss, least)
-            confirmed = self._answer(scored[[np.argmax(losses == least)]], Query(space, fidelity="fine"))
-            return scored, confirmed if is_lone else losses
-        return scored, losses
+        to_beat = max(self._best_coarse, self.best_rank) if is_lone else self._best_coarse
+        if (rank := Rank.of(values[leader])) < to_beat:
+            self._best_coarse = min(self._best_coarse, rank)
+            confirmed = self._answer(scored[[leader]], Query(space, fidelity="fine"))
+            return scored, confirmed if is_lone else values
+        return scored, values
 
-    def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
-        """Give the losses and the gradients of as many vectors as the budget allows.
+    def constrained_gradients(
+        self, vectors: Floats, space: str, *, draft: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Give (batch, 1 + m) values and (batch, 1 + m, size) gradients, as far as the budget allows.
 
-        A `draft` is in a space of coarser designs, and so can never be the result.
+        A `draft` is a solve of a coarser or relaxed design, and so can never be the result.
         """
-        scored = vectors[: self.remaining // GRADIENT_SOLVES].copy()
+        scored = vectors[: self.remaining // self.gradient_solves].copy()
         first = len(self._gradients)
-        losses = self._answer(
-            scored, Query(space, gradient=True, fidelity="coarse" if draft else self._fidelity)
+        values = self._answer(
+            scored, Query(space, True, "coarse" if draft else self._fidelity, self.gradient_solves)
         )
-        return losses, self._sign * np.reshape(self._gradients[first:], scored.shape)
+        gradients = np.array(self._gradients[first:]).reshape(*values.shape, scored.shape[1])
+        gradients[:, 0] *= self._sign
+        return values, gradients
 
     def mark(self, state: NamedArrays) -> None:
         """Save `state`, from which a resumed search must carry on. Do not alter its arrays afterwards."""
@@ -162,17 +194,23 @@ class Evaluator:
         self._mark = {f"state.{name}": values for name, values in state.items()}
         self._mark["mark"] = np.array(self._asked)
         if self._fidelity:
-            self._mark["least_coarse_loss"] = np.array(self._least_coarse_loss)
+            self._mark["least_coarse_loss"] = np.array(self._best_coarse.loss)
+            if self.constraint_count:
+                self._mark["least_coarse_violation"] = np.array(self._best_coarse.violation)
         if self._best:
             self._mark |= {
                 "best_vector": self._best.vector,
                 "best_objective": np.array(self._best.objective),
                 "best_space": np.frombuffer(self._best.space.encode(), np.uint8),
             }
+            if self.constraint_count:
+                self._mark["best_constraints"] = np.array(self._best.constraints)
 
     def history(self) -> NamedArrays:
         """Give the history's columns, with a row for each counted solve."""
         columns = {name: values[: self.solves] for name, values in self._columns.items()}
+        if not self.constraint_count:
+            del columns["constraints"]
         return {name: rows for name, rows in columns.items() if name not in _OPTIONAL_COLUMNS or rows.any()}
 
     def checkpoint(self) -> NamedArrays:
@@ -181,13 +219,16 @@ class Evaluator:
         return self.history() | self._mark | ({"gradients": gradients} if gradients.size else {})
 
     def best_so_far(self) -> Floats:
-        """Give the objective that the run would report after each solve, or NaN until there is one."""
-        objectives, relaxed = (self._columns[name][: self.solves] for name in ("objectives", "relaxed"))
-        return self._sign * np.fmin.accumulate(np.where(relaxed, np.nan, self._sign * objectives))
+        """Give the objective that the run would report after each solve, or NaN until one is feasible."""
+        objectives, relaxed, constraints = (
+            self._columns[name][: self.solves] for name in ("objectives", "relaxed", "constraints")
+        )
+        is_no_result = relaxed | (violations(constraints) > 0)
+        return self._sign * np.fmin.accumulate(np.where(is_no_result, np.nan, self._sign * objectives))
 
     def best(self) -> Candidate:
         """Give the run's result, or raise `RunError` if no design could be one."""
-        if not self._best and np.isfinite(self._least_coarse_loss):
+        if not self._best and np.isfinite(self._best_coarse.loss):
             raise RunError(
                 "no design's objective converged when it was solved more finely, so the run has no figure"
                 " to report: state the solver's resolution yourself to accept an unconverged one"
@@ -203,10 +244,12 @@ class Evaluator:
             self._columns[name][: self.solves] = stored[name][: self.solves]
         if "best_vector" in stored:
             space = stored["best_space"].tobytes().decode()
-            self._best = Candidate(stored["best_vector"], float(stored["best_objective"]), space)
+            constraints = tuple(map(float, stored.get("best_constraints", ())))
+            self._best = Candidate(stored["best_vector"], float(stored["best_objective"]), space, constraints)
         if "mark" in stored:
             self._asked = int(stored["mark"])
-            self._least_coarse_loss = float(stored.get("least_coarse_loss", np.inf))
+            if np.isfinite(loss := float(stored.get("least_coarse_loss", np.inf))):
+                self._best_coarse = Rank(float(stored.get("least_coarse_violation", 0)), loss)
             marked = [name for name in stored if name.startswith("state.")]
             self.mark({name.removeprefix("state."): stored[name] for name in marked})
         self._gradients_to_replay = stored.get("gradients", np.empty(0))
@@ -217,13 +260,17 @@ class Evaluator:
         if replayed < len(vectors):
             self._solve(vectors[replayed:], query)
         self._asked = rows.stop
-        losses: Floats = self._sign * self._columns["objectives"][rows][:: self._rows(query)]
-        least = np.fmin.reduce(losses, initial=np.inf)
-        if least < self.least_loss and not self._is_relaxed(query):
-            vector = vectors[np.argmax(losses == least)].copy()
-            self._best = Candidate(vector, self._sign * float(least), query.space)
+        objectives, constraints = (
+            self._columns[name][rows][:: self._rows(query)] for name in ("objectives", "constraints")
+        )
+        values = np.column_stack([self._sign * objectives, constraints])
+        if len(values) and not self._is_relaxed(query):
+            leader = order_of(values)[0]
+            if Rank.of(values[leader]) < self.best_rank:
+                objective, its_constraints = float(objectives[leader]), tuple(constraints[leader].tolist())
+                self._best = Candidate(vectors[leader].copy(), objective, query.space, its_constraints)
         self._clock = Stopwatch()
-        return losses
+        return values
 
     def _rows(self, query: Query) -> int:
         return query.solves * self._corners
@@ -245,8 +292,9 @@ class Evaluator:
             self.solves, self._gradients_to_replay = self._asked, np.empty(0)
             return 0
         elif query.gradient:
-            gradients, self._gradients_to_replay = np.split(self._gradients_to_replay, [known.size])
-            self._gradients += list(gradients.reshape(known.shape))
+            size = (1 + self.constraint_count) * known.shape[1]
+            gradients, self._gradients_to_replay = np.split(self._gradients_to_replay, [len(known) * size])
+            self._gradients += list(gradients.reshape(len(known), size))
         return len(known)
 
     def _solve(self, vectors: Vectors, query: Query) -> None:
@@ -257,6 +305,8 @@ class Evaluator:
         count = self._rows(query) * len(vectors)
         rows = slice(self.solves, self.solves + count)
         self._columns["objectives"][rows] = scores.objectives.repeat(self._rows(query))
+        if self.constraint_count:
+            self._columns["constraints"][rows] = np.repeat(scores.constraints, self._rows(query), axis=0)
         self._columns["seconds"][rows] = (scores.seconds + search_seconds) / count
         self._columns["cpu_seconds"][rows] = (scores.cpu_seconds + search_cpu_seconds) / count
         self._columns["relaxed"][rows] = self._is_relaxed(query)

@@ -12,7 +12,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, Found
+from notes_hpc.problems.optimisers import Found
 from notes_hpc.problems.refining import CmaSpace, LossWindow, Refiner
 from notes_hpc.search.cmaes import minimise
 from notes_hpc.search.evaluator import Evaluator, Vectors
@@ -63,10 +63,10 @@ class Plus:
         evaluator = self._evaluator
         if "starts" not in evaluator.state:
             self._mark(0, self._screened(), [])
-        least = SOLVES_TO_DESCEND if self._settings.gradients else 1
+        least = evaluator.gradient_solves + 1 if self._settings.gradients else 1
         while evaluator.remaining >= least or "start" in evaluator.state:  # a resumed round is finished
             self._round()
-        if evaluator.remaining and math.isinf(evaluator.least_loss):
+        if evaluator.remaining and math.isinf(evaluator.best_rank.loss):
             size = evaluator.latent_size or math.prod(self._problem.shape) + len(self._problem.scalars)
             vector = np.random.default_rng(self._seed).standard_normal((1, size))
             evaluator.losses(vector, "latent" if self._decoder else "pixels")
@@ -84,12 +84,18 @@ class Plus:
     def _mark(self, number: int, starts: Floats, elite: list[Found]) -> None:
         state: NamedArrays = {"round": np.array(number), "starts": starts}
         state["losses"] = np.array([one.loss for one in elite])
+        if self._evaluator.constraint_count:
+            state["violations"] = np.array([one.violation for one in elite])
         self._evaluator.mark(state | {f"elite{rank}": one.vector for rank, one in enumerate(elite)})
 
     def _round(self) -> None:
         evaluator, refiner, state = self._evaluator, self._refiner, self._evaluator.state
         number, starts = int(state["round"]), state["starts"]
-        elite = [Found(state[f"elite{rank}"], float(loss)) for rank, loss in enumerate(state["losses"])]
+        violations = state.get("violations", np.zeros_like(state["losses"]))
+        elite = [
+            Found(state[f"elite{place}"], float(loss), float(violations[place]))
+            for place, loss in enumerate(state["losses"])
+        ]
         for_start, for_descent = np.random.default_rng([self._seed, number, 1]).spawn(2)
         if "start" not in state:
             start = self._start(number, starts, elite, for_start)
@@ -97,7 +103,7 @@ class Plus:
                 start, elite = finer, []
                 self._mark(number, starts, elite)
             evaluator.mark(evaluator.state | {"start": start})
-        start, rival = evaluator.state["start"], elite[0].loss if elite else math.inf
+        start, rival = evaluator.state["start"], elite[0].rank.feasible_loss if elite else math.inf
         if refiner is None:
             found = self._evolve_latent(start, for_descent, evaluator.budget, rival)
         elif self._settings.gradients:
@@ -109,7 +115,7 @@ class Plus:
             )
         kept: list[Found] = []
         for one in sorted(
-            (one for one in [*elite, found] if math.isfinite(one.loss)), key=lambda one: one.loss
+            (one for one in [*elite, found] if math.isfinite(one.loss)), key=lambda one: one.rank
         ):
             if not (refiner and any(refiner.same(one.vector, other.vector) for other in kept)):
                 kept.append(one)

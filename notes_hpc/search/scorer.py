@@ -72,18 +72,18 @@ class LocalScorer:
         problem = self._coarse if query.fidelity == "coarse" else self._problem
         if query.gradient:
             solved = (self._with_gradient(problem, one, query.space) for one in vectors)
-            values, gradients = zip(*solved, strict=True)
-            objectives = np.array(values)
+            rows, by_rows = zip(*solved, strict=True)
+            values, gradients = np.array(rows), tuple(map(np.ravel, by_rows))
         elif problem.scalars:
-            objectives = np.concatenate(
+            values = np.concatenate(
                 [self._evaluate(*self._made(problem, one, query.space)) for one in vectors]
             )
         else:
-            objectives = np.concatenate(
+            values = np.concatenate(
                 [self._evaluate(problem, part) for part in self._designs(vectors, query.space)]
             )
-        objectives[~np.isfinite(objectives)] = np.nan
-        return Scores(objectives, clock.seconds, gradients, clock.cpu_seconds)
+        constraints = tuple(values[:, 1:]) if problem.constraint_names else ()
+        return Scores(values[:, 0], clock.seconds, gradients, clock.cpu_seconds, constraints)
 
     def finish(self, best: Candidate) -> Final:
         """Decode a run's best vector, and check and measure its design."""
@@ -119,10 +119,10 @@ class LocalScorer:
         too_large = math.prod(self._problem.shape) > _MAX_CELLS_FOR_GRADIENT_NORM
         if best.space != "latent" or too_large or self._problem.why_no_gradient():
             return {}
-        objective, gradient = self._with_gradient(self._coarse, best.vector, best.space)
-        if math.isnan(objective):
+        values, gradients = self._with_gradient(self._coarse, best.vector, best.space)
+        if math.isnan(values[0]):
             return {}
-        gradient = gradient[: len(self._decoder.latent_spreads)]
+        gradient = gradients[0, : len(self._decoder.latent_spreads)]
         return {
             "latent_gradient_norm": math.hypot(*gradient),
             "raw_latent_gradient_norm": math.hypot(*gradient / self._decoder.latent_spreads),
@@ -153,34 +153,42 @@ class LocalScorer:
 
     def _evaluate(self, problem: Problem, designs: Floats) -> Floats:
         try:
-            return problem.objectives_of(designs)
+            return problem.values_of(designs)
         except NUMERICAL_FAILURES:
             if len(designs) == 1:
-                return np.full(1, np.nan)
+                return np.full((1, 1 + len(problem.constraint_names)), np.nan)
             # One design's failure must not depend on which others shared its batch.
             return np.concatenate([self._evaluate(problem, design[None]) for design in designs])
 
-    def _with_gradient(self, problem: Problem, vector: Vectors, space: str) -> tuple[float, Floats]:
+    def _with_gradient(self, problem: Problem, vector: Vectors, space: str) -> tuple[Floats, Floats]:
+        """Give one vector's (1 + m,) objective and constraints, and their (1 + m, size) gradients."""
         with suppress(*NUMERICAL_FAILURES):
             if space in ("latent", "pixels"):
-                objective, gradient = self._through_logits(problem, vector, space)
+                values, gradients = self._through_logits(problem, vector, space)
             else:
-                objective, gradient = problem.space(space).with_gradient(vector.astype(np.float64))
-            if math.isfinite(objective) and np.isfinite(gradient).all():
-                return objective, gradient
-        return math.nan, np.zeros(len(vector))
+                values, gradients = _in_space(problem, space, vector.astype(np.float64))
+            if np.isfinite(values).all() and np.isfinite(gradients).all():
+                return values, gradients
+        rows = 1 + len(problem.constraint_names)
+        return np.full(rows, np.nan), np.zeros((rows, len(vector)))
 
-    def _through_logits(self, problem: Problem, vector: Vectors, space: str) -> tuple[float, Floats]:
+    def _through_logits(self, problem: Problem, vector: Vectors, space: str) -> tuple[Floats, Floats]:
         cells, angles = np.split(vector, [len(vector) - len(problem.scalars)])
-        logits = self._whole(self._own_logits(cells[None], space), space)
+        (logits,) = self._whole(self._own_logits(cells[None], space), space)
         if problem.scalars:
-            objective, gradient = problem.space("logits").with_gradient(np.append(logits, angles))
-            by_logits, by_angles = gradient[: logits.size].reshape(problem.shape), gradient[logits.size :]
+            values, gradients = _in_space(problem, "logits", np.append(logits, angles))
         else:
-            (objective,), (by_logits,) = problem.evaluate_logits_with_gradient(logits)
-            by_angles = np.empty(0)
-        if space == "pixels":
-            return float(objective), np.append(by_logits, by_angles)
-        own = self._decoder.latent_gradient(cells, by_logits)
-        by_latent = np.sum(self._communicator.allgather(own), 0) if self._communicator else own
-        return float(objective), np.append(by_latent, by_angles)
+            values, gradients = problem.gradients_of(logits)
+        by_cells, by_angles = np.split(gradients.reshape(len(values), -1), [logits.size], axis=1)
+        if space == "latent":
+            own = np.array(
+                [self._decoder.latent_gradient(cells, row.reshape(logits.shape)) for row in by_cells]
+            )
+            by_cells = np.sum(self._communicator.allgather(own), 0) if self._communicator else own
+        return values, np.hstack([by_cells, by_angles], dtype=np.float64)
+
+
+def _in_space(problem: Problem, space: str, vector: Floats) -> tuple[Floats, Floats]:
+    values, gradients = problem.space(space).with_gradient(vector)
+    rows = 1 + len(problem.constraint_names)
+    return np.reshape(values, rows).astype(np.float64), gradients.reshape(rows, len(vector))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from mpi4py.MPI import Intracomm
 
-    from notes_hpc.problems.elasticity.projection import ConeFilter
+    from notes_hpc.problems.density.cone import ConeFilter
 
 MAX_SIDE_ELEMENTS = 16384
 MAX_ELEMENTS = 8192 * 8192
@@ -202,7 +202,7 @@ class Elasticity(Problem):
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """Give the compliance of each projected design, and its gradient by the logits."""
-        from notes_hpc.problems.elasticity.projection import volume_sigmoid_transpose
+        from notes_hpc.problems.density.volume import volume_sigmoid_transpose
 
         batch = self.as_batch(logits, "logits")
         compliances, by_logits = np.empty(len(batch)), np.zeros_like(batch)
@@ -224,7 +224,7 @@ class Elasticity(Problem):
 
     def fractions(self, logits: Floats) -> Floats:
         """Turn logits into the material in each element before filtering, at the right volume."""
-        from notes_hpc.problems.elasticity.projection import volume_sigmoid
+        from notes_hpc.problems.density.volume import volume_sigmoid
 
         if (structure := self.structure).is_all_designed:
             return volume_sigmoid(logits, self.volume)
@@ -335,6 +335,6 @@ class Elasticity(Problem):
 
 @lru_cache(maxsize=4)
 def _cone_filter(shape: tuple[int, ...], radius_elements: float) -> "ConeFilter":
-    from notes_hpc.problems.elasticity.projection import ConeFilter
+    from notes_hpc.problems.density.cone import ConeFilter
 
     return ConeFilter(shape, radius_elements)

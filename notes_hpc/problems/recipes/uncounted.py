@@ -8,14 +8,16 @@ import numpy as np
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.problems import scalars
 from notes_hpc.problems.base import Problem
-from notes_hpc.problems.optimisers import Space
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Space
+from notes_hpc.problems.ranking import Rank
 
 
 class UncountedSolves:
     """Implements `Solves` without a budget, and keeps the last design that was scored, with its objective."""
 
     budget = remaining = 10**6
-    least_loss = np.inf  # no earlier start to beat
+    gradient_solves = GRADIENT_SOLVES
+    least_loss, best_rank = np.inf, Rank()  # no earlier start to beat
 
     def __init__(self, problem: Problem, space_of: Callable[[Any, str], Space]) -> None:
         self._problem, self._space_of = problem, space_of
@@ -35,6 +37,17 @@ class UncountedSolves:
             *map(self._space_of(self._problem, space).with_gradient, vectors), strict=True
         )
         return -np.array(objectives), -np.array(gradients)
+
+    def constrained_losses(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
+        """Do as `losses`, for a problem that has no constraints."""
+        return vectors, self.losses(vectors, space)[1][:, None]
+
+    def constrained_gradients(
+        self, vectors: Floats, space: str, *, draft: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Do as `gradients`, for a problem that has no constraints."""
+        losses, gradients = self.gradients(vectors, space)
+        return losses[:, None], gradients[:, None]
 
     def mark(self, state: NamedArrays) -> None:
         """Keep the optimiser's state."""

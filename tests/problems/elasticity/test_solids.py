@@ -15,8 +15,8 @@ import notes_hpc
 from notes_hpc import ElasticStructure
 from notes_hpc.errors import InputError
 from notes_hpc.numerics import memory
+from notes_hpc.problems.density.cone import ConeFilter
 from notes_hpc.problems.elasticity.export.options import PartOptions
-from notes_hpc.problems.elasticity.projection import ConeFilter
 from notes_hpc.problems.elasticity.search import drafts
 from notes_hpc.problems.elasticity.surface import surface_of
 from notes_hpc.search.evaluator import Evaluator

@@ -207,7 +207,7 @@ def _with_volume(design: Floats | Singles, volume: float) -> Floats:
     """An erosion or dilation by less than an element: another level set of the slightly blurred design."""
     from scipy.ndimage import gaussian_filter
 
-    from notes_hpc.problems.elasticity.projection import volume_sigmoid
+    from notes_hpc.problems.density.volume import volume_sigmoid
 
     return volume_sigmoid(20 * gaussian_filter(design.astype(np.float64), 0.8), volume)
 

@@ -7,7 +7,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from notes_hpc import ElasticStructure
-from notes_hpc.problems.elasticity.projection import ConeFilter, volume_sigmoid
+from notes_hpc.problems.density.cone import ConeFilter
+from notes_hpc.problems.density.volume import volume_sigmoid
 
 
 @pytest.mark.parametrize("scale", [0, 1, 25, 1e4])
