@@ -23,15 +23,16 @@ def size_for(diameter: float, cell: tuple[float, float]) -> Size:
 
 
 @lru_cache(maxsize=256)
-def offsets(size: Size) -> Integers:
-    """List the (count, 2) cells of a brush from its corner. On square cells it is imageruler's brush."""
+def offsets(size: tuple[int, ...]) -> Integers:
+    """List the (count, axes) cells of a brush from its corner. On square cells it is imageruler's brush."""
     from scipy.ndimage import binary_opening
 
-    x, y = ((2 * np.arange(cells) + 1 - cells) / cells for cells in size)
-    disc = x[:, None] ** 2 + y**2 < 1
+    along = np.ix_(*((2 * np.arange(cells) + 1 - cells) / cells for cells in size))
+    disc = np.asarray(sum(one**2 for one in along)) < 1
     if min(size) > 2:
         rounded = binary_opening(disc)
-        if rounded.any(axis=0).all() and rounded.any(axis=1).all():  # a flat ellipse would get shorter
+        spans = (len(np.unique(indices)) for indices in np.nonzero(rounded))
+        if tuple(spans) == size:  # a flat ellipse would get shorter
             disc = rounded
     return np.argwhere(disc)
 

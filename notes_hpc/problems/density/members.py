@@ -1,0 +1,141 @@
+"""Designs of 0s and 1s that are in one piece, and have no member thinner than a disc or a ball.
+
+Each is a union of touches of that brush, so an opening by it changes nothing. The brush overhangs the grid's
+sides or forced void only to reach a cell that must be solid, and that it could not cover otherwise.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from notes_hpc.arrays import Booleans, Floats, Integers
+from notes_hpc.errors import InputError
+from notes_hpc.problems.density import touches
+from notes_hpc.problems.density.brush import offsets
+
+
+class Members:
+    """Builds and alters such designs on one grid, which has any number of axes and is not periodic."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        diameter_cells: int,
+        solid: Booleans | None = None,
+        void: Booleans | None = None,
+        anchors: Sequence[Booleans] = (),
+    ) -> None:
+        """Designs hold all of `solid`, none of `void`, and at least one cell of each of the `anchors`.
+
+        Raises `InputError` if the brush cannot join them.
+        """
+        self._margin, self._padded_shape = diameter_cells, tuple(np.add(shape, 2 * diameter_cells))
+        self._is_free = self._padded(np.ones(shape, bool) if void is None else ~void)
+        self._brush = brush = self._brush_of(diameter_cells)
+        if not brush.is_allowed.any():
+            raise InputError(f"a member of {diameter_cells} cells fits nowhere")
+        required = self._padded(np.zeros(shape, bool) if solid is None else solid)
+        self._anchors = [np.flatnonzero(self._padded(one) & self._is_free) for one in anchors]
+        is_reachable = touches.sums_over(brush, 1.0 * brush.is_allowed) > 0
+        for cells in self._anchors:
+            required[cells[0]] |= not is_reachable[cells].any()
+        is_within = touches.sums_under(brush, 1.0 * required) == len(brush.cells)
+        bare = required & (touches.sums_over(brush, 1.0 * is_within) == 0)
+        self._base, overhanging = touches.cover(brush, self._is_free, required, bare)
+        for cells in self._cells_of_pieces(overhanging):  # a whole touch keeps each from being a thin tab
+            if len(near := self._touches_on(cells)):
+                overlaps = touches.sums_under(brush, 1.0 * overhanging)[near]
+                self._base[near[overlaps.argmax()] + brush.cells] = True
+        self._is_pinned = required | overhanging
+        self._pieces = [self._touches_on(cells) for cells in self._cells_of_pieces(self._base)]
+        self._least = self._skeleton(np.zeros(len(required)))
+
+    @property
+    def base(self) -> Booleans:
+        """Marks the cells that must be solid, and those that widen them to the brush."""
+        return self._cropped(self._base)
+
+    @property
+    def least_cells(self) -> int:
+        """The solid cells of the lightest design that `build` can make."""
+        return int(self._least.sum())
+
+    def build(self, field: Floats, cells: int) -> Floats:
+        """Give a design where `field`, in [0, 1], is highest, with nearly this many solid cells.
+
+        It has no more than that, unless `least_cells` is more.
+        """
+        flat = self._padded(np.asarray(field, np.float64))
+        design = self._skeleton(flat)
+        if design.sum() > cells:
+            design = self._least.copy()
+        touches.grow(self._brush, design, flat, cells - int(design.sum()))
+        return self._cropped(design).astype(np.float64)
+
+    def retouched(self, design: Floats, worth: Floats, removals: int, cells: int) -> Floats:
+        """Remove about `removals` edge cells of least `worth`, and add the best others up to `cells` in all.
+
+        If that would cut the design in two, it comes back unchanged.
+        """
+        before, values = self._padded(design > 0), self._padded(worth)
+        after, is_inner = before.copy(), before.copy()
+        for step in self._brush.steps[self._brush.lengths == 1]:
+            is_inner &= np.roll(before, step)
+        edge = np.flatnonzero(before & ~is_inner & ~self._is_pinned)
+        touches.trim(self._brush, after, self._is_pinned, edge, values, removals)
+        values[before] = -np.abs(values).max() * len(self._brush.cells)  # so that none comes straight back
+        touches.extend(self._brush, after, values, cells - int(np.count_nonzero(after)))
+        is_whole = ndimage.label(self._cropped(after))[1] == 1 and all(
+            after[one].any() for one in self._anchors
+        )
+        return self._cropped(after).astype(np.float64) if is_whole else design
+
+    def _brush_of(self, diameter_cells: int) -> touches.Brush:
+        axes = len(self._padded_shape)
+        strides = np.cumprod((1, *self._padded_shape[:0:-1]))[::-1]
+        moves = np.array(list(np.ndindex((3,) * axes))) - 1
+        lengths = np.linalg.norm(moves, axis=1)
+        # Single cells are joined only across their faces.
+        kept = lengths == 1 if diameter_cells == 1 else (lengths > 0) & (lengths < 2)
+        cells = offsets((diameter_cells,) * axes) @ strides
+        brush = touches.Brush(cells, moves[kept] @ strides, lengths[kept], self._is_free)
+        return brush._replace(is_allowed=touches.sums_under(brush, 1.0 * self._is_free) == len(cells))
+
+    def _skeleton(self, field: Floats) -> Booleans:
+        """The base, with paths along the field that join its pieces and reach every anchor."""
+        brush, design = self._brush, self._base.copy()
+        if not self._pieces:
+            among = self._touches_on(self._anchors[0]) if self._anchors else np.flatnonzero(brush.is_allowed)
+            design[among[touches.sums_under(brush, field)[among].argmax()] + brush.cells] = True
+        is_joined = len(self._pieces) < 2 or self._join(design, field, self._pieces)
+        for cells in self._anchors:
+            if is_joined and not design[cells].any():
+                groups = [self._touches_on(np.flatnonzero(design)), self._touches_on(cells)]
+                is_joined = self._join(design, field, groups)
+        if not is_joined:
+            raise InputError(f"members of {self._margin} cells cannot join all that must be in the part")
+        return design
+
+    def _join(self, design: Booleans, field: Floats, groups: Sequence[Integers]) -> bool:
+        starts = np.cumsum([0, *map(len, groups)])
+        return touches.join(self._brush, design, field, starts, np.concatenate(groups))
+
+    def _cells_of_pieces(self, design: Booleans) -> list[Integers]:
+        labels = ndimage.label(design.reshape(self._padded_shape))[0].ravel()
+        return [cells for (cells,) in ndimage.value_indices(labels, ignore_value=0).values()]
+
+    def _touches_on(self, cells: Integers) -> Integers:
+        marks = np.zeros(len(self._is_free))
+        marks[cells] = 1
+        return np.flatnonzero(self._brush.is_allowed & (touches.sums_under(self._brush, marks) > 0))
+
+    def _padded[T: np.generic](self, values: np.typing.NDArray[T]) -> np.typing.NDArray[T]:
+        flat = np.zeros(np.prod(self._padded_shape), values.dtype)
+        self._cropped(flat)[...] = values
+        return flat
+
+    def _cropped[T: np.generic](self, flat: np.typing.NDArray[T]) -> np.typing.NDArray[T]:
+        return flat.reshape(self._padded_shape)[
+            (slice(self._margin, -self._margin),) * len(self._padded_shape)
+        ]
