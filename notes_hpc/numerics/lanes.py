@@ -1,6 +1,5 @@
-"""Vectors of 64 bytes for numba kernels that serve both precisions, written with ordinary arithmetic.
+"""Vectors of one register for numba kernels that serve both precisions, written with ordinary arithmetic.
 
-Unlike those of `simd`, their width does not follow the CPU, so that it can shape the data's layout.
 Addresses are flat offsets into C-contiguous arrays and are not checked.
 """
 
@@ -13,9 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from notes_hpc.numerics.simd import intrinsic
+from notes_hpc.numerics.simd import LANES, intrinsic
 
-VECTOR_BYTES = 64
+VECTOR_BYTES = 8 * LANES
 
 
 class _Lanes(types.Type):
@@ -69,6 +68,17 @@ def magnitude(_: Any, vector: Any) -> Any:
         return builder.call(function, arguments)
 
     return vector(vector), generate
+
+
+@intrinsic
+def shifted(_: Any, earlier: Any, vector: Any) -> Any:
+    """Move a vector up by one lane, and fill its first lane with the last of `earlier`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        places = list(range(vector.count - 1, 2 * vector.count - 1))
+        return builder.shuffle_vector(*arguments, ir.VectorType(ir.IntType(32), vector.count)(places))
+
+    return vector(vector, vector), generate
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:

@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,22 @@ def test_a_small_solid_that_does_not_converge_is_factorised(monkeypatch):
     structure, young = cantilever(shape := (4, 8, 16)), frame(shape)
     compliance = SolidSolver(structure, halvings=2).compliance(young)
     assert compliance == pytest.approx(reference(structure, young)[0], rel=1e-7)
+
+
+def test_adjoints_are_the_displacements_under_loads_made_from_the_first(monkeypatch, no_fallback):
+    structure, young = scattered(shape := (5, 7, 9)), grey(shape)
+
+    def adjoint_loads(displacements):
+        return np.array([displacements[1] ** 2, 0 * displacements[0], displacements[0]])
+
+    solver = SolidSolver(structure, halvings=2)
+    displacements, adjoints = solver.with_adjoints(young, adjoint_loads)
+    np.testing.assert_array_equal(displacements, solver.displacements(young))
+    loaded = replace(structure, loads=adjoint_loads(displacements), case_weights=np.ones(3))
+    assert abs(adjoints - reference(loaded, young)[1]).max() < 1e-4 * abs(adjoints).max()
+    monkeypatch.setattr(solver_module, "_ITERATIONS_BEFORE_FAILURE", 1)
+    displacements, adjoints = solver.with_adjoints(young, adjoint_loads)
+    assert np.isnan(np.concatenate([displacements, adjoints])).all(axis=(1, 2, 3, 4)).tolist() == [True] * 5
 
 
 ON_RANKS = """

@@ -3,25 +3,24 @@
 Arrays here have the longest axis first, and components along their own axes. The cycle is in single
 precision, but for the coarsest grid, where a slender or nearly severed part needs every digit.
 
-The finest grid skips forced void. A design's own void has to be smoothed like the rest: left to follow the
-coarse grids, it takes CG from ten iterations to hundreds.
+The finest grid skips forced void. A design's own void is solved, because it takes about 1e-7 of the load's
+work, and has to be smoothed like the rest: left to the coarse grids, it takes CG from ten steps to hundreds.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from notes_hpc.arrays import Booleans, Floats, Integers, Singles
 from notes_hpc.problems.elasticity.solid import kernels
-from notes_hpc.problems.elasticity.solid.cost import band_shape, coarsened
+from notes_hpc.problems.elasticity.solid.coarsest import CoarsestGrid
+from notes_hpc.problems.elasticity.solid.cost import coarsened
 from notes_hpc.problems.elasticity.solid.element import element_stiffness, lame_constants
-from notes_hpc.problems.elasticity.solid.galerkin import add_to_band, coarse_matrices, reference_matrices
+from notes_hpc.problems.elasticity.solid.galerkin import coarse_matrices, reference_matrices
 from notes_hpc.problems.elasticity.solid.slab import Slab, Team, aligned_zeros
 
 _SMOOTHING_STEPS = (2, 3, 6)  # on the finest grid, the next, and all others
-_DIAGONAL_SHIFT = 1e-14  # relative, against rounding in the factorisation
 
 
 def _with_neighbours(values: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -29,6 +28,26 @@ def _with_neighbours(values: Any, combine: Callable[[Any, Any], Any]) -> Any:
     values = combine(values[1:], values[:-1])
     values = combine(values[:, 1:], values[:, :-1])
     return combine(values[:, :, 1:], values[:, :, :-1])
+
+
+class _Springs:
+    """Springs to the ground, on the free components that this rank owns."""
+
+    def __init__(self, slab: Slab, stiffnesses: Floats | None) -> None:
+        """`stiffnesses` are (3, *nodes), for this rank's planes."""
+        self.places: Integers = np.empty(0, np.int64)  # flat indices
+        self.on_nodes, self._values, self.scale = np.empty((0, 0, 0, 0)), np.empty(0), 1.0
+        if stiffnesses is not None:
+            slab.on_nodes(field := slab.field(np.float64))[:] = stiffnesses
+            slab.disown(field)
+            self.places, self._values = np.flatnonzero(field), field[field != 0]
+            self.on_nodes = slab.on_nodes(field).copy()
+
+    def add_to_diagonal(self, diagonal: Singles) -> None:
+        diagonal.reshape(-1)[self.places] += self.scale * self._values
+
+    def add_forces(self, forces: Any, displacements: Any, sign: int) -> None:
+        forces.reshape(-1)[self.places] += sign * self.scale * self._values * displacements.take(self.places)
 
 
 class _Level:
@@ -65,8 +84,9 @@ class _Level:
 
 
 class _FineLevel(_Level):
-    def __init__(self, slab: Slab, poisson_ratio: float) -> None:
+    def __init__(self, slab: Slab, poisson_ratio: float, springs: _Springs) -> None:
         super().__init__(slab, _SMOOTHING_STEPS[0])
+        self._springs = springs
         self.young, self._lame = aligned_zeros((slab.length,), np.float32), lame_constants(poisson_ratio)
         self._stiffest_mode = np.linalg.eigvalsh(element_stiffness(poisson_ratio))[-1]
 
@@ -74,15 +94,17 @@ class _FineLevel(_Level):
         kernels.subtract_element_forces(
             self.residual, self.change, self.young, self._lame, self.slab.steps, self.starts
         )
+        self._springs.add_forces(self.residual, self.change, -1)
 
     def prepare_smoother(self) -> None:
         bounds, young = self.residual, self.slab.on_nodes(self.young)
         bounds[:] = 0
         self.slab.on_nodes(bounds)[:] = _with_neighbours(np.pad(young, (1, 0)), np.add)
         bounds *= np.float32(self._stiffest_mode)
+        self._springs.add_to_diagonal(bounds)
         self.slab.add_shared(bounds)
         self.set_weights(bounds)
-        self.starts = self.slab.starts_of(bounds[0] > 0)
+        self.starts = self.slab.starts_of(bounds.any(axis=0))
 
 
 class _CoarseLevel(_Level):
@@ -112,15 +134,20 @@ class _CoarseLevel(_Level):
 class Equations:
     """One rank's part of K u = f. Vectors are (3, length) fields of `slab`, and forces are disowned."""
 
-    def __init__(self, team: Team, fixed: Booleans, poisson_ratio: float, halvings: int) -> None:
-        """`fixed` marks the (3, *nodes) components of the whole grid."""
+    def __init__(
+        self, team: Team, fixed: Booleans, springs: Floats | None, poisson_ratio: float, halvings: int
+    ) -> None:
+        """`fixed` and `springs` are (3, *nodes) arrays of the whole grid."""
         self._poisson_ratio, self._halvings = poisson_ratio, halvings
         elements = tuple(count - 1 for count in fixed.shape[1:])
         slabs = [Slab(team, elements, level) for level in range(halvings + 1)]
-        self.slab, self._coarsest_slab = slabs[0], slabs[-1]
-        self._coarsest_elements = coarsened(elements, halvings)
-        self._is_fixed = self.slab.part_of(fixed).copy()
-        self._is_held = _with_neighbours(self._is_fixed.any(axis=0), np.logical_or)
+        self.slab, self._coarsest = slabs[0], CoarsestGrid(slabs[-1], coarsened(elements, halvings))
+        is_held = self._is_fixed = self.slab.part_of(fixed).copy()
+        if springs is not None:
+            springs = np.where(self._is_fixed, 0, self.slab.part_of(springs))
+            is_held = is_held | (springs > 0)
+        self._springs = _Springs(self.slab, springs)
+        self._is_held = _with_neighbours(is_held.any(axis=0), np.logical_or)
         self.slab.on_nodes(marks := self.slab.field(bool))[:] = self._is_fixed
         self._fixed = np.flatnonzero(marks)
         self._young, self._starts = aligned_zeros((self.slab.length,), np.float64), self.slab.starts
@@ -133,33 +160,29 @@ class Equations:
         self._layouts = np.array(layouts, np.int64).reshape(-1, 3)
         self._levels: list[_FineLevel | _CoarseLevel] = []
         if halvings:
-            self._levels.append(_FineLevel(self.slab, poisson_ratio))
+            self._levels.append(_FineLevel(self.slab, poisson_ratio, self._springs))
             self._levels[0].fixed = self._fixed
         for number, slab in enumerate(middle):
             stencil = self._stencils[ends[number] // kernels.BLOCK : ends[number + 1] // kernels.BLOCK]
             self._levels.append(_CoarseLevel(slab, number + 1, stencil))
-        self._band = np.zeros(band_shape(self._coarsest_elements))
 
-    def assemble(self, young: Floats) -> bool:
-        """Take this rank's moduli, of at most 1, and say whether the coarsest grid could be factorised."""
+    def assemble(self, young: Floats, unit: float) -> bool:
+        """Take this rank's moduli, and say whether the coarsest grid could be factorised.
+
+        The stiffness is divided by `unit`, which must be at least every modulus.
+        """
+        young, self._springs.scale = np.divide(young, unit, order="C"), 1 / unit
         self.slab.on_nodes(self._young)[:-1, :-1, :-1] = young
-        self._starts = self.slab.starts_of(self._young > 0)
-        self._stencils[:] = self._band[:] = 0
+        self._starts = self.slab.starts_of((is_stiff := self._young > 0) | np.roll(is_stiff, 1))
+        self._stencils[:] = 0
+        held = self._is_fixed, self._springs.on_nodes / unit, self._is_held
         references = reference_matrices(self._poisson_ratio)
-        elements = coarse_matrices(
-            young, self._is_fixed, self._is_held, references, self._halvings, self._stencils, self._layouts
-        )
-        if self.slab.team.communicator:
-            own, elements = elements, np.zeros((*self._coarsest_elements, 24, 24))
-            elements[self._coarsest_slab.first_plane :][: len(own)] = own
-            self.slab.team.fill_in(elements)
+        matrices = coarse_matrices(young, *held, references, self._halvings, self._stencils, self._layouts)
         for level in self._levels:
             if isinstance(level, _FineLevel):
                 level.young[:] = self._young
             level.prepare_smoother()
-        add_to_band(self._band, elements)
-        self._band[:, 0] *= 1 + _DIAGONAL_SHIFT
-        return bool(lapack.dpbtrf(self._band.T, lower=True, overwrite_ab=True)[1] == 0)
+        return self._coarsest.factorise(matrices)
 
     def dot(self, displacements: Floats, forces: Floats) -> float:
         """Compute the work of forces over all ranks."""
@@ -172,6 +195,7 @@ class Equations:
         kernels.subtract_element_forces(
             forces, displacements, self._young, (-first, -shear), slab.steps, self._starts
         )
+        self._springs.add_forces(forces, displacements, 1)
         slab.add_shared(forces)
         self.keep_free(forces)
 
@@ -188,7 +212,7 @@ class Equations:
             displacements[:] = self._levels[0].solution
         else:
             displacements[:] = 0
-            self.slab.on_nodes(displacements)[:] = self._solve_coarsest(self.slab.on_nodes(forces))
+            self.slab.on_nodes(displacements)[:] = self._coarsest.solve(self.slab.on_nodes(forces))
 
     def _cycle(self, number: int) -> None:
         level = self._levels[number]
@@ -200,28 +224,20 @@ class Equations:
         level.residual.reshape(-1)[level.fixed] = 0
 
         coarser = self._levels[number + 1] if number + 1 < len(self._levels) else None
-        coarse = np.empty((3, *(coarser.slab if coarser else self._coarsest_slab).nodes), np.float32)
+        coarse = np.empty((3, *(coarser or self._coarsest).slab.nodes), np.float32)
+        shared = level.residual[:, slab.last_plane].copy()
         slab.disown(level.residual)
         kernels.restrict(level.residual, slab.margin, slab.nodes, coarse)
-        slab.add_shared(level.residual)
+        level.residual[:, slab.last_plane] = shared
         if coarser:
             coarser.slab.on_nodes(coarser.residual)[:] = coarse
             self._cycle(number + 1)
             coarse[:] = coarser.slab.on_nodes(coarser.solution)
         else:
-            coarse[:] = self._solve_coarsest(coarse)
+            coarse[:] = self._coarsest.solve(coarse)
         kernels.interpolate(level.change, slab.margin, slab.nodes, coarse)
 
         level.change.reshape(-1)[level.fixed] = 0
         level.solution += level.change
         level.update_residual()
         level.smooth()
-
-    def _solve_coarsest(self, forces: Floats | Singles) -> Any:
-        """Every rank solves the whole grid, and takes its own (3, *nodes) part."""
-        slab = self._coarsest_slab
-        whole = np.zeros((*(count + 1 for count in self._coarsest_elements), 3))
-        slab.part_of(whole.transpose(3, 0, 1, 2))[:] = forces
-        slab.team.fill_in(whole)  # at most two ranks add to a node, so their order does not matter
-        solved = lapack.dpbtrs(self._band.T, whole.ravel(), lower=True, overwrite_b=True)[0]
-        return slab.part_of(solved.reshape(whole.shape).transpose(3, 0, 1, 2))

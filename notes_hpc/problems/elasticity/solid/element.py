@@ -45,23 +45,6 @@ def modes_of(v: Eight) -> Eight:
 
 
 @inlined
-def corners_of(v: Eight) -> Eight:
-    """Apply the transpose of `modes_of`, which turns forces on the modes into forces at the corners."""
-    v = v[0] - v[4], v[1] - v[5], v[2] - v[6], v[3] - v[7], v[0] + v[4], v[1] + v[5], v[2] + v[6], v[3] + v[7]
-    v = v[0] - v[2], v[1] - v[3], v[0] + v[2], v[1] + v[3], v[4] - v[6], v[5] - v[7], v[4] + v[6], v[5] + v[7]
-    return (
-        v[0] - v[1],
-        v[0] + v[1],
-        v[2] - v[3],
-        v[2] + v[3],
-        v[4] - v[5],
-        v[4] + v[5],
-        v[6] - v[7],
-        v[6] + v[7],
-    )
-
-
-@inlined
 def modal_forces(a: Eight, b: Eight, c: Eight, young: Any, lame: tuple[float, float]) -> tuple[Eight, ...]:
     """Give the forces on the modes of the three components, for an element of modulus `young`."""
     first, shear = lame[0] / 16, lame[1] / 16
@@ -85,12 +68,13 @@ def modal_forces(a: Eight, b: Eight, c: Eight, young: Any, lame: tuple[float, fl
 @cache
 def element_stiffness(poisson_ratio: float) -> Floats:
     """Give the 24 x 24 stiffness, with the three components of each corner side by side."""
-    plain: Any = (modes_of, modal_forces, corners_of)
-    to_modes, forces, to_corners = (function.py_func for function in plain)
+    plain: Any = (modes_of, modal_forces)
+    to_modes, to_forces = (function.py_func for function in plain)
     unit_vectors = np.eye(24).reshape(8, 3, 24)
-    modes = (to_modes(unit_vectors[:, component]) for component in range(3))
-    by_component = [to_corners(one) for one in forces(*modes, np.ones(24), lame_constants(poisson_ratio))]
-    return np.stack(by_component, axis=1).reshape(24, 24)
+    modes = np.array([to_modes(unit_vectors[:, component]) for component in range(3)])
+    forces = to_forces(*modes, np.ones(24), lame_constants(poisson_ratio))
+    stiffness: Floats = np.einsum("cmi,cmj->ij", modes, forces)
+    return stiffness
 
 
 @inlined

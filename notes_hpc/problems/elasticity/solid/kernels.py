@@ -4,6 +4,9 @@ A field is (3, length): each component's nodes in C order, with a margin of zero
 stored at its first corner, and those past a side of the grid have no stiffness, so that kernels can run
 through the ends of rows. They work on blocks of `BLOCK` nodes, and `starts` lists the blocks that are not
 skipped. `steps` holds the distances to the next plane and to the next row.
+
+A load that partly overlaps a recent store stalls. So forces on the next node along a row are moved there in
+registers, and the last lane's wait in `carried` for the next vector.
 """
 
 from typing import Any
@@ -12,8 +15,10 @@ import numpy as np
 
 from notes_hpc.arrays import Integers, Singles
 from notes_hpc.numerics.compiling import compiled
-from notes_hpc.numerics.lanes import VECTOR_BYTES, load, magnitude, store
-from notes_hpc.problems.elasticity.solid.element import Eight, corners_of, inlined, modal_forces, modes_of
+from notes_hpc.numerics.lanes import VECTOR_BYTES, load, magnitude, shifted, store
+from notes_hpc.problems.elasticity.solid.element import Eight, inlined, modal_forces, modes_of
+
+type Three = tuple[Any, Any, Any]  # a vector for each component
 
 BLOCK = VECTOR_BYTES // 4
 # A node's own 3 x 3 block, and those of the 13 neighbours that follow it. Symmetry gives the other 13.
@@ -21,14 +26,37 @@ NEIGHBOURS = 14
 
 
 @inlined
-def _gather(field: Any, at: int, steps: tuple[int, int]) -> Eight:
+def _slot(work: Any, number: int) -> int:
+    return int(number * (VECTOR_BYTES // work.itemsize))
+
+
+@inlined
+def _gather(field: Any, at: int, steps: tuple[int, int], modes: Any, first: int) -> None:
     far, row = at + steps[0], steps[1]
     # fmt: off
-    return modes_of((
+    values = modes_of((
         load(field, at), load(field, at + 1), load(field, at + row), load(field, at + row + 1),
         load(field, far), load(field, far + 1), load(field, far + row), load(field, far + row + 1),
     ))
     # fmt: on
+    for mode in range(1, 8):
+        store(modes, _slot(modes, first + mode), values[mode])
+
+
+@inlined
+def _eight(work: Any, first: int) -> Eight:
+    at, n = _slot(work, first), _slot(work, 1)
+    # fmt: off
+    return (
+        load(work, at), load(work, at + n), load(work, at + 2 * n), load(work, at + 3 * n),
+        load(work, at + 4 * n), load(work, at + 5 * n), load(work, at + 6 * n), load(work, at + 7 * n),
+    )
+    # fmt: on
+
+
+@inlined
+def _forces(modes: Any, young: Any, lame: tuple[float, float]) -> tuple[Eight, ...]:
+    return modal_forces(_eight(modes, 0), _eight(modes, 8), _eight(modes, 16), young, lame)
 
 
 @inlined
@@ -37,38 +65,81 @@ def _subtract(field: Any, at: int, vector: Any) -> None:
 
 
 @inlined
-def _subtract_face(field: Any, at: int, steps: tuple[int, int], corners: Eight) -> None:
-    _subtract(field, at, corners[0])
-    _subtract(field, at + steps[1], corners[2])
-    _subtract(field, at + steps[0], corners[4])
-    _subtract(field, at + steps[0] + steps[1], corners[6])
+def _moved_on(carried: Any, slot: int, vector: Any) -> Any:
+    at = _slot(carried, slot)
+    earlier = load(carried, at)
+    store(carried, at, vector)
+    return shifted(earlier, vector)
+
+
+@inlined
+def _scatter(field: Any, at: int, steps: tuple[int, int], v: Eight, carried: Any, slot: int) -> None:
+    """Subtract forces on the modes from the corners, by the transpose of `modes_of`."""
+    a = _moved_on(carried, slot, v[0] + v[1]) + (v[0] - v[1])
+    b = _moved_on(carried, slot + 1, v[2] + v[3]) + (v[2] - v[3])
+    c = _moved_on(carried, slot + 2, v[4] + v[5]) + (v[4] - v[5])
+    d = _moved_on(carried, slot + 3, v[6] + v[7]) + (v[6] - v[7])
+    a, b, c, d = a - c, b - d, a + c, b + d
+    _subtract(field, at, a - b)
+    _subtract(field, at + steps[1], a + b)
+    _subtract(field, at + steps[0], c - d)
+    _subtract(field, at + steps[0] + steps[1], c + d)
 
 
 @compiled
 def subtract_element_forces(
     residual: Any, field: Any, young: Any, lame: tuple[float, float], steps: tuple[int, int], starts: Integers
 ) -> None:
-    """Subtract K times `field` from `residual`, element by element, in the arrays' own precision."""
+    """Subtract K times `field` from `residual`, element by element, in the arrays' own precision.
+
+    `starts` must cover the node after each element that has any stiffness.
+    """
+    # An element's 21 modes do not fit in registers, so each component's forces read theirs from memory.
+    modes, carried = np.zeros(24 * BLOCK, field.dtype), np.zeros(12 * BLOCK, field.dtype)
     length = field.shape[1]
     for start in starts:
         for at in range(start, start + BLOCK, VECTOR_BYTES // field.itemsize):
-            second, third = at + length, at + 2 * length
-            a, b, c = _gather(field, at, steps), _gather(field, second, steps), _gather(field, third, steps)
-            a, b, c = modal_forces(a, b, c, load(young, at), lame)
-            a, b, c = corners_of(a), corners_of(b), corners_of(c)
-            # A load that overlaps a recent store stalls, so the two faces are kept apart.
-            _subtract_face(residual, at, steps, a)
-            _subtract_face(residual, second, steps, b)
-            _subtract_face(residual, third, steps, c)
-            _subtract_face(residual, at + 1, steps, a[1:])
-            _subtract_face(residual, second + 1, steps, b[1:])
-            _subtract_face(residual, third + 1, steps, c[1:])
+            for component in range(3):
+                _gather(field, at + component * length, steps, modes, 8 * component)
+            _scatter(residual, at, steps, _forces(modes, load(young, at), lame)[0], carried, 0)
+            _scatter(residual, at + length, steps, _forces(modes, load(young, at), lame)[1], carried, 4)
+            _scatter(residual, at + 2 * length, steps, _forces(modes, load(young, at), lame)[2], carried, 8)
 
 
 @inlined
-def _three(array: Singles, at: int, step: int, absolute: bool) -> tuple[Any, Any, Any]:
+def _three(array: Singles, at: int, step: int, absolute: bool) -> Three:
     a, b, c = load(array, at), load(array, at + step), load(array, at + 2 * step)
     return (magnitude(a), magnitude(b), magnitude(c)) if absolute else (a, b, c)
+
+
+@inlined
+def _couple(stencil: Singles, entry: int, own: Three, other: Three, sums: Three, absolute: bool) -> Any:
+    """Add a block's forces on its own node to `sums`, and give those on the other node too."""
+    p = _three(stencil, entry, BLOCK, absolute)
+    q = _three(stencil, entry + 3 * BLOCK, BLOCK, absolute)
+    r = _three(stencil, entry + 6 * BLOCK, BLOCK, absolute)
+    (u, v, w), (x, y, z) = own, other
+    return (
+        sums[0] + (p[0] * x + p[1] * y + p[2] * z),
+        sums[1] + (q[0] * x + q[1] * y + q[2] * z),
+        sums[2] + (r[0] * x + r[1] * y + r[2] * z),
+    ), (p[0] * u + q[0] * v + r[0] * w, p[1] * u + q[1] * v + r[1] * w, p[2] * u + q[2] * v + r[2] * w)
+
+
+@inlined
+def _joined(here: Three, onward: Three, carried: Singles, slot: int) -> Three:
+    return (
+        here[0] + _moved_on(carried, slot, onward[0]),
+        here[1] + _moved_on(carried, slot + 1, onward[1]),
+        here[2] + _moved_on(carried, slot + 2, onward[2]),
+    )
+
+
+@inlined
+def _subtract_three(field: Singles, at: int, forces: Three) -> None:
+    _subtract(field, at, forces[0])
+    _subtract(field, at + field.shape[1], forces[1])
+    _subtract(field, at + 2 * field.shape[1], forces[2])
 
 
 @compiled
@@ -80,29 +151,29 @@ def subtract_stencil_forces(
     starts: Integers,
     absolute: bool,
 ) -> None:
-    """Subtract K, or |K|, times `field`. `stencil` is (blocks, NEIGHBOURS, 3, 3, BLOCK)."""
-    length = field.shape[1]
+    """Subtract K, or |K|, times `field`, on every block. `stencil` is (blocks, NEIGHBOURS, 3, 3, BLOCK)."""
+    length, size, carried = field.shape[1], 9 * BLOCK, np.zeros(27 * BLOCK, np.float32)
     for at in starts:
-        u, v, w = _three(field, at, length, False)
-        a = b = c = 0.0 * u
-        for neighbour in range(NEIGHBOURS):
-            place = neighbour + NEIGHBOURS - 1
-            other = at + (place // 9 - 1) * steps[0] + (place // 3 % 3 - 1) * steps[1] + place % 3 - 1
-            entry = 9 * (at * NEIGHBOURS + neighbour * BLOCK)
-            p = _three(stencil, entry, BLOCK, absolute)
-            q = _three(stencil, entry + 3 * BLOCK, BLOCK, absolute)
-            r = _three(stencil, entry + 6 * BLOCK, BLOCK, absolute)
-            x, y, z = _three(field, other, length, False)
-            a = a + (p[0] * x + p[1] * y + p[2] * z)
-            b = b + (q[0] * x + q[1] * y + q[2] * z)
-            c = c + (r[0] * x + r[1] * y + r[2] * z)
-            if neighbour:
-                _subtract(residual, other, p[0] * u + q[0] * v + r[0] * w)
-                _subtract(residual, other + length, p[1] * u + q[1] * v + r[1] * w)
-                _subtract(residual, other + 2 * length, p[2] * u + q[2] * v + r[2] * w)
-        _subtract(residual, at, a)
-        _subtract(residual, at + length, b)
-        _subtract(residual, at + 2 * length, c)
+        entry, own = 9 * NEIGHBOURS * at, _three(field, at, length, False)
+        zero = 0.0 * own[0]
+        sums = _couple(stencil, entry, own, own, (zero, zero, zero), absolute)[0]
+        sums, onward = _couple(
+            stencil, entry + size, own, _three(field, at + 1, length, False), sums, absolute
+        )
+        sums = _joined(sums, onward, carried, 24)
+        for line in range(4):  # the next row, and three rows of the next plane, with three neighbours each
+            node = at - 1 + (steps[0] + (line - 2) * steps[1] if line else steps[1])
+            last = entry + (3 * line + 4) * size
+            sums, c = _couple(stencil, last, own, _three(field, node + 2, length, False), sums, absolute)
+            sums, b = _couple(
+                stencil, last - size, own, _three(field, node + 1, length, False), sums, absolute
+            )
+            b = _joined(b, c, carried, 6 * line)
+            sums, a = _couple(
+                stencil, last - 2 * size, own, _three(field, node, length, False), sums, absolute
+            )
+            _subtract_three(residual, node, _joined(a, b, carried, 6 * line + 3))
+        _subtract_three(residual, at, sums)
 
 
 @compiled

@@ -64,8 +64,12 @@ class Slab:
         self.margin = (sum(self.steps) // BLOCK + 1) * BLOCK
         self.starts: Integers = np.arange(self.margin, self.margin + math.prod(self.nodes), BLOCK)
         self.length = 2 * self.margin + len(self.starts) * BLOCK
-        sides = {0: team.rank - 1, -1: team.rank + 1} if team.rank < team.working else {}
-        self._neighbours = {plane: rank for plane, rank in sides.items() if 0 <= rank < team.working}
+        first, end = self.margin, self.margin + math.prod(self.nodes)
+        self.last_plane = slice(end - self.steps[0], end)
+        sides = {team.rank - 1: slice(first, first + self.steps[0]), team.rank + 1: self.last_plane}
+        self._shared = {
+            rank: plane for rank, plane in sides.items() if rank >= 0 and max(rank, team.rank) < team.working
+        }
 
     def field(self, dtype: Any) -> Any:
         """Make a (3, length) field of zeros."""
@@ -83,17 +87,16 @@ class Slab:
     def disown(self, field: Any) -> None:
         """Clear the last plane, if another rank owns it."""
         if self.team.rank != self.team.working - 1:
-            self.on_nodes(field)[:, -1] = 0
+            field[:, self.last_plane] = 0
 
     def add_shared(self, field: Any) -> None:
         """Add the neighbours' values on the shared planes to this rank's."""
         if communicator := self.team.communicator:
-            nodes = self.on_nodes(field)
-            sent = {plane: nodes[:, plane].copy() for plane in self._neighbours}
-            requests = [communicator.Isend(sent[plane], rank) for plane, rank in self._neighbours.items()]
-            for plane, rank in self._neighbours.items():
-                communicator.Recv(received := np.empty_like(sent[plane]), rank)
-                nodes[:, plane] += received
+            sent = {rank: field[:, plane].copy() for rank, plane in self._shared.items()}
+            requests = [communicator.Isend(values, rank) for rank, values in sent.items()]
+            for rank, plane in self._shared.items():
+                communicator.Recv(received := np.empty_like(sent[rank]), rank)
+                field[:, plane] += received
             for request in requests:
                 request.Wait()
 
