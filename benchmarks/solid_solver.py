@@ -1,7 +1,7 @@
 """Time a solid's solve on one thread a rank, on the cantilever of jobs/solids/cantilever.toml.
 
     peer        `evaluate` beside plain petsc4py, on an optimised design and on a grey one
-    ranks       one rank beside two
+    ranks       one rank beside two, in turns, and beside two that each solve alone
     memory      the peak memory of one solve
     cantilever  a default search from an empty store, with its result solved again by the peer
 
@@ -173,32 +173,56 @@ def beside_peer(side: int, options: argparse.Namespace) -> None:
         )
 
 
-def in_processes(launchers: list[list[str]], side: int, options: argparse.Namespace) -> None:
+def in_processes(launcher: list[str], mode: str, side: int, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         design = optimised(side)
         for axis in range(3):
             design = design.repeat(side // min(side, 64), axis)
         np.save(path := Path(folder, "design.npy"), design)
-        for launcher in launchers:
-            command = [*launcher, sys.executable, __file__, "worker", str(side), f"--design={path}"]
-            variables = os.environ | {"UCX_TLS": "self,sm"}
-            subprocess.run([*command, f"--repeats={options.repeats}"], check=True, env=variables)
+        command = [*launcher, sys.executable, __file__, mode, str(side), f"--design={path}"]
+        variables = os.environ | {"UCX_TLS": "self,sm"}
+        subprocess.run([*command, f"--repeats={options.repeats}"], check=True, env=variables)
 
 
-def worker(side: int, options: argparse.Namespace) -> None:
+def on_ranks(side: int, options: argparse.Namespace) -> None:
     from notes_hpc.problems.elasticity.multigrid.start import PETSc  # noqa: F401, I001 - starts MPI
-    from mpi4py.MPI import COMM_WORLD as world
+    from mpi4py.MPI import COMM_SELF, COMM_WORLD as world
+
+    design, alone = np.load(options.design), cantilever(side, solver="petsc").on(COMM_SELF)
+    shared = cantilever(side, solver="petsc", ranks=world.size).on(world)
+    turns = {"one": None if world.rank else alone, "shared": shared, "each alone": alone}
+    seconds: dict[str, list[float]] = {name: [] for name in turns}
+    for _ in range(options.repeats + 1):
+        for name, problem in turns.items():
+            world.Barrier()
+            start = time.perf_counter()
+            if problem:
+                problem.score(design)
+            own, everyone = time.perf_counter() - start, world.Ibarrier()
+            while not everyone.Test():  # a blocked rank would spin
+                time.sleep(0.01)
+            seconds[name].append(max(world.allgather(own)))
+    difference = abs(shared.score(design) / alone.score(design) - 1)
+    for name, choose in (("best", np.min), ("median", np.median)) if world.rank == 0 else ():
+        one, together, apart = (choose(times[1:]) for times in seconds.values())
+        print(
+            f"  {name:6}  one rank {one:.3f} s of wall time  {world.size} ranks {together:.3f} s"
+            f"  {one / together:.2f}x  (separate solves at once gain {world.size * one / apart:.2f}x;"
+            f" compliances differ by {difference:.0e})"
+        )
+
+
+def peak_memory(side: int, options: argparse.Namespace) -> None:
+    from notes_hpc.problems.elasticity.multigrid.start import PETSc  # noqa: F401 - part of the start-up
 
     cantilever(4).prepare()
-    before = psutil.Process().memory_info().rss
-    problem, design = cantilever(side, solver="petsc", ranks=world.size).on(world), np.load(options.design)
-    seconds, compliance = timed(lambda: problem.evaluate(design[None])[0], options.repeats, time.perf_counter)
+    before, design = psutil.Process().memory_info().rss, np.load(options.design)
+    compliance = cantilever(side, solver="petsc").score(design)
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if world.rank == 0:
-        print(
-            f"  {world.size} rank(s)  {seconds:.3f} s of wall time  compliance {compliance:.9g}"
-            f"  peak {peak / 1e9:.2f} GB, or {(peak - before) / design.size:.0f} bytes an element more"
-        )
+    print(
+        f"  compliance {compliance:.9g}  peak {peak / 1e9:.2f} GB,"
+        f" or {(peak - before) / design.size:.0f} bytes an element above start-up"
+    )
 
 
 def search(side: int, options: argparse.Namespace) -> None:
@@ -222,10 +246,11 @@ def search(side: int, options: argparse.Namespace) -> None:
 
 MODES: dict[str, Callable[[int, argparse.Namespace], None]] = {
     "peer": beside_peer,
-    "ranks": lambda side, o: in_processes([[*shlex.split(o.mpiexec), "-n", n] for n in "12"], side, o),
-    "memory": lambda side, o: in_processes([[]], side, o),
+    "ranks": lambda side, o: in_processes([*shlex.split(o.mpiexec), "-n", "2"], "_ranks", side, o),
+    "memory": lambda side, o: in_processes([], "_memory", side, o),
     "cantilever": search,
-    "worker": worker,
+    "_ranks": on_ranks,
+    "_memory": peak_memory,
 }
 
 if __name__ == "__main__":
@@ -238,6 +263,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with one_thread():
         for one in arguments.sides:
-            if arguments.mode != "worker":
+            if not arguments.design:
                 print(f"{2 * one} x {one} x {one}", flush=True)
             MODES[arguments.mode](one, arguments)

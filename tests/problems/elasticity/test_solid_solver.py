@@ -42,6 +42,8 @@ def reference(structure, young):
     values = np.outer(young[young > 0], cube_stiffness(structure.poisson_ratio)).ravel()
     places = unknowns.repeat(24, axis=1).ravel(), np.tile(unknowns, 24).ravel()
     matrix = sparse.csc_array((values, places), shape=(numbers.size,) * 2)
+    if structure.springs is not None:
+        matrix += sparse.diags_array(structure.springs.ravel())
     free = np.flatnonzero(~structure.fixed.ravel() & (matrix.diagonal() > 0))
     loads = structure.loads.reshape(len(structure.loads), -1)
     solved = np.zeros_like(loads)
@@ -64,6 +66,15 @@ def cantilever(shape):
     loads = np.zeros((1, *fixed.shape))
     fixed[:, :, 0], loads[0, :, -1, -1, 1] = True, -1
     return Structure(shape[2], shape[1], fixed, loads, np.ones(1), none, none, shape[0])
+
+
+def sprung(shape):
+    """A solid that only springs hold, from far softer than its elements to far stiffer."""
+    structure, random = scattered(shape), np.random.default_rng(2)
+    springs = 10 ** random.uniform(-4, 3, structure.fixed.shape) * (
+        random.random(structure.fixed.shape) < 0.1
+    )
+    return replace(structure, fixed=np.zeros_like(structure.fixed), springs=springs)
 
 
 def grey(shape):
@@ -101,6 +112,14 @@ def test_a_design_with_void_and_an_island_converges_quickly(no_fallback):
     assert solver.iterations < 40
     solver.compliance(grey(shape))
     assert solver.compliance(young) == first
+
+
+@pytest.mark.parametrize("halvings", [0, 2])
+def test_springs_are_part_of_every_grid(halvings, no_fallback):
+    structure, young = sprung(shape := (5, 7, 9)), 0.5 * grey(shape)
+    solver = SolidSolver(structure, halvings=halvings)
+    assert solver.compliance(young) == pytest.approx(reference(structure, young)[0], rel=1e-8)
+    assert solver.iterations <= (100 if halvings else 2)
 
 
 def test_forced_void_is_left_out_exactly(no_fallback):
@@ -158,7 +177,8 @@ report = []
 for ranks in (1, 2, 3):
     team = world.Split(world.rank < ranks)
     cases = [(cantilever((4, 8, 21)), frame, 2), (scattered((9, 4, 5)), grey, 1)]
-    cases.append((scattered((2, 2, 7)), grey, 0))
+    cases += [(scattered((2, 2, 7)), grey, 0), (sprung((3, 4, 12)), grey, 2)]
+    cases.append((scattered((3, 4, 3)), grey, 2))  # only the first rank gets planes
     cases.append((scattered((3, 8, 3)), grey, 2))  # the third rank gets no planes
     for structure, design, halvings in cases if world.rank < ranks else ():
         solver = SolidSolver(structure, team, uses_petsc=True, halvings=halvings)
@@ -185,6 +205,6 @@ def test_petsc_gives_the_direct_answer_on_one_two_and_three_ranks():
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout.replace("\x1b[0m", ""))  # under Open MPI, every rank resets the colour
     compliance_errors, displacement_errors, answers = np.array(report).T
-    assert answers.tolist() == [1] * 12
+    assert answers.tolist() == [1] * 18
     assert compliance_errors.max() < 1e-7
     assert displacement_errors.max() < 1e-4

@@ -17,7 +17,7 @@ from notes_hpc.problems.elasticity.solid.cycle import Equations
 from notes_hpc.problems.elasticity.solid.element import energies_and_stresses, lame_constants
 from notes_hpc.problems.elasticity.solid.krylov import petsc_cg, plain_cg
 from notes_hpc.problems.elasticity.solid.slab import Team
-from notes_hpc.problems.elasticity.structure import Structure
+from notes_hpc.problems.elasticity.structure import AdjointLoads, Structure
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -127,7 +127,7 @@ class SolidSolver:
         return np.full(loads.shape, np.nan) if solved is None else solved
 
     def with_adjoints(
-        self, young: Floats, adjoint_loads: Callable[[Floats], Floats], loaded: Structure | None = None
+        self, young: Floats, adjoint_loads: AdjointLoads, loaded: Structure | None = None
     ) -> tuple[Floats, Floats]:
         """Give the displacements, and those under `adjoint_loads` of them. Both are NaN if a solve fails."""
         loads = (loaded or self._structure).loads
@@ -144,7 +144,7 @@ class SolidSolver:
     def _build(self, halvings: int) -> Equations:
         structure, axes = self._structure, self._axes
         team = Team(self._communicator, max(structure.shape), halvings)
-        fixed, springs = structure.fixed, getattr(structure, "springs", None)
+        fixed, springs = structure.fixed, structure.springs
         components = [2 - axis for axis in axes]
         return Equations(
             team,
