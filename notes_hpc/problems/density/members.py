@@ -1,10 +1,10 @@
 """Designs of 0s and 1s that are in one piece, and have no member thinner than a disc or a ball.
 
-Each is a union of touches of that brush, so an opening by it changes nothing. The brush overhangs the grid's
-sides or forced void only to reach a cell that must be solid, and that it could not cover otherwise.
+Each is a union of touches of that brush, so an opening by it changes nothing. The brush stays off the grid's
+sides and forced void. Only a corner that it cannot reach, and that must be solid, is filled without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -40,15 +40,11 @@ class Members:
         is_reachable = touches.sums_over(brush, 1.0 * brush.is_allowed) > 0
         for cells in self._anchors:
             required[cells[0]] |= not is_reachable[cells].any()
-        is_within = touches.sums_under(brush, 1.0 * required) == len(brush.cells)
-        bare = required & (touches.sums_over(brush, 1.0 * is_within) == 0)
-        self._base, overhanging = touches.cover(brush, self._is_free, required, bare)
-        for cells in self._cells_of_pieces(overhanging):  # a whole touch keeps each from being a thin tab
-            if len(near := self._touches_on(cells)):
-                overlaps = touches.sums_under(brush, 1.0 * overhanging)[near]
-                self._base[near[overlaps.argmax()] + brush.cells] = True
-        self._is_pinned = required | overhanging
-        self._pieces = [self._touches_on(cells) for cells in self._cells_of_pieces(self._base)]
+        required = self._with_pockets(required, self._is_free & ~is_reachable)
+        self._is_pinned, self._base = required, required.copy()
+        is_covered = touches.sums_over(brush, 1.0 * self._is_within(required)) > 0
+        touches.cover(brush, self._base, required & is_reachable & ~is_covered)
+        self._pieces = [self._touches_in(piece) for piece in self._pieces_of(self._base)]
         self._least = self._skeleton(np.zeros(len(required)))
 
     @property
@@ -111,7 +107,7 @@ class Members:
         is_joined = len(self._pieces) < 2 or self._join(design, field, self._pieces)
         for cells in self._anchors:
             if is_joined and not design[cells].any():
-                groups = [self._touches_on(np.flatnonzero(design)), self._touches_on(cells)]
+                groups = [self._touches_in(design), self._touches_on(cells)]
                 is_joined = self._join(design, field, groups)
         if not is_joined:
             raise InputError(f"members of {self._margin} cells cannot join all that must be in the part")
@@ -121,9 +117,23 @@ class Members:
         starts = np.cumsum([0, *map(len, groups)])
         return touches.join(self._brush, design, field, starts, np.concatenate(groups))
 
-    def _cells_of_pieces(self, design: Booleans) -> list[Integers]:
-        labels = ndimage.label(design.reshape(self._padded_shape))[0].ravel()
-        return [cells for (cells,) in ndimage.value_indices(labels, ignore_value=0).values()]
+    def _with_pockets(self, required: Booleans, is_unreachable: Booleans) -> Booleans:
+        """Fill each unreachable corner that holds a required cell, and the cells beside it."""
+        seeds, room = (one.reshape(self._padded_shape) for one in (required & is_unreachable, is_unreachable))
+        if not seeds.any():
+            return required
+        pockets = ndimage.binary_dilation(seeds, iterations=self._margin, mask=room)
+        return np.asarray(required | ndimage.binary_dilation(pockets).ravel() & self._is_free)
+
+    def _pieces_of(self, design: Booleans) -> Iterator[Booleans]:
+        labels, count = ndimage.label(design.reshape(self._padded_shape))
+        return (labels.ravel() == number + 1 for number in range(count))
+
+    def _is_within(self, design: Booleans) -> Booleans:
+        return touches.sums_under(self._brush, 1.0 * design) == len(self._brush.cells)
+
+    def _touches_in(self, design: Booleans) -> Integers:
+        return np.flatnonzero(self._is_within(design))
 
     def _touches_on(self, cells: Integers) -> Integers:
         marks = np.zeros(len(self._is_free))

@@ -44,27 +44,18 @@ def sums_over(brush: Brush, by_touch: Floats) -> Floats:
 
 
 @compiled
-def cover(brush: Brush, is_free: Booleans, required: Booleans, bare: Booleans) -> tuple[Booleans, Booleans]:
-    """Paint a touch over each `bare` cell, adding few that are not `required`.
-
-    Give the design, and the cells of those touches that had to overhang what `is_free`.
-    """
-    design, overhanging, bare = required.copy(), np.zeros_like(required), bare.copy()
+def cover(brush: Brush, design: Booleans, bare: Booleans) -> None:
+    """Paint an allowed touch over each `bare` cell, adding as little else as it can."""
     for cell in np.flatnonzero(bare):
         if not bare[cell]:
             continue
-        best, chosen = (-len(brush.cells), -np.inf), 0
+        best, chosen = -np.inf, 0
         for touch in cell - brush.cells:
-            outside, worth = 0, 0.0
-            for other in touch + brush.cells:
-                outside += not is_free[other]
-                worth += 1.0 * bare[other] - 1.5 * (is_free[other] and not design[other])
-            if (-outside, worth) > best:
-                best, chosen = (-outside, worth), touch
-        for other in chosen + brush.cells:
-            design[other], bare[other] = is_free[other], False
-            overhanging[other] |= is_free[other] and best[0] < 0
-    return design, overhanging
+            if brush.is_allowed[touch]:
+                worth = bare[touch + brush.cells].sum() + 1.5 * design[touch + brush.cells].sum()
+                if worth > best:
+                    best, chosen = worth, touch
+        design[chosen + brush.cells], bare[chosen + brush.cells] = True, False
 
 
 @compiled

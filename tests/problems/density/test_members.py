@@ -59,7 +59,7 @@ def test_retouching_moves_material_to_where_it_is_worth_more():
     assert (moved * worth).sum() > (bar * worth).sum() + 2
 
 
-def test_the_brush_overhangs_only_to_reach_a_corner():
+def test_only_a_corner_that_must_be_solid_is_filled_without_the_brush():
     shape = 16, 30
     design = Members(shape, 6, box(shape, 0, 0), anchors=[box(shape, -1, -1)]).build(np.ones(shape), 250)
     assert design[0, 0] == design[-1, -1] == ndimage.label(design)[1] == 1
