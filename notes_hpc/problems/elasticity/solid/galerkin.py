@@ -83,9 +83,8 @@ def _add_to_stencil(
         node = layout[0] + (i + one // 4) * layout[1] + (j + one // 2 % 2) * layout[2] + k + one % 2
         block = node // BLOCK * (NEIGHBOURS * 9 * BLOCK) + node % BLOCK
         for other in range(one, 8):
-            neighbour = (
-                9 * (other // 4 - one // 4) + 3 * (other // 2 % 2 - one // 2 % 2) + other % 2 - one % 2
-            )
+            line, along = 3 * (other // 4 - one // 4) + other // 2 % 2 - one // 2 % 2, other % 2 - one % 2
+            neighbour = 3 * line - along if line else along
             for row in range(3):
                 for column in range(3):
                     at = np.uint64(block + (9 * neighbour + 3 * row + column) * BLOCK)

@@ -22,6 +22,7 @@ type Three = tuple[Any, Any, Any]  # a vector for each component
 
 BLOCK = VECTOR_BYTES // 4
 # A node's own 3 x 3 block, and those of the 13 neighbours that follow it. Symmetry gives the other 13.
+# Each three in a row are stored from right to left, as they are read: streaming from memory needs that order.
 NEIGHBOURS = 14
 
 
@@ -163,15 +164,12 @@ def subtract_stencil_forces(
         sums = _joined(sums, onward, carried, 24)
         for line in range(4):  # the next row, and three rows of the next plane, with three neighbours each
             node = at - 1 + (steps[0] + (line - 2) * steps[1] if line else steps[1])
-            last = entry + (3 * line + 4) * size
-            sums, c = _couple(stencil, last, own, _three(field, node + 2, length, False), sums, absolute)
-            sums, b = _couple(
-                stencil, last - size, own, _three(field, node + 1, length, False), sums, absolute
-            )
-            b = _joined(b, c, carried, 6 * line)
-            sums, a = _couple(
-                stencil, last - 2 * size, own, _three(field, node, length, False), sums, absolute
-            )
+            first = entry + (3 * line + 2) * size
+            right, middle = _three(field, node + 2, length, False), _three(field, node + 1, length, False)
+            sums, c = _couple(stencil, first, own, right, sums, absolute)
+            sums, b = _couple(stencil, first + size, own, middle, sums, absolute)
+            b, left = _joined(b, c, carried, 6 * line), _three(field, node, length, False)
+            sums, a = _couple(stencil, first + 2 * size, own, left, sums, absolute)
             _subtract_three(residual, node, _joined(a, b, carried, 6 * line + 3))
         _subtract_three(residual, at, sums)
 
