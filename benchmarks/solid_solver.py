@@ -3,6 +3,7 @@
     peer        `evaluate` beside plain petsc4py, on an optimised design and on a grey one
     ranks       one rank beside two, in turns, and beside two that each solve alone
     memory      the peak memory of one solve
+    decode      the peak memory of decoding, by one rank of eight and by a lone process
     cantilever  a default search from an empty store, with its result solved again by the peer
 
 SIDE is the grid's height, so 32 means 64 x 32 x 32. The peer assembles the Q1 matrix, and runs CG to 1e-5
@@ -21,6 +22,7 @@ import sys
 import tempfile
 import time
 import tomllib
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,7 @@ import psutil
 
 import notes_hpc
 from notes_hpc.arrays import Floats
+from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.numerics.threads import one_thread
 from notes_hpc.problems.elasticity.search.optimality import optimise
 from notes_hpc.problems.elasticity.search.starts import refined_logits
@@ -225,6 +228,27 @@ def peak_memory(side: int, options: argparse.Namespace) -> None:
     )
 
 
+def decode(side: int, options: argparse.Namespace) -> None:
+    """The decoder has the default size, and so the default cost, however briefly it is trained."""
+    coarse = {"width": 8, "height": 4, "depth": 4, "batches": 1, "starts": 2, "restarts": 3, "solves": 8}
+    job = {"problem": settings(4), "dataset": coarse, "training": {"steps": 5}}
+    with tempfile.TemporaryDirectory() as folder:
+        notes_hpc.run(job | {"search": {"method": "notes", "solves": 1}}, out=folder, executor="serial")
+        decoder = Decoder.load(next(Path(folder).rglob("*.safetensors")))
+    for ranks in (8, 1):
+        tracemalloc.start()
+        grid, seconds = decoder.on_grid((side, side, 2 * side), slice(side // ranks)), []
+        for _ in range(2):
+            start = time.process_time()
+            grid.logits(decoder.record.latents[:1])
+            seconds.append(time.process_time() - start)
+        print(
+            f"  one of {ranks} rank(s)  peak {tracemalloc.get_traced_memory()[1] / 1e9:.2f} GB"
+            f"  {seconds[0]:.2f} s at first, and then {seconds[1]:.2f} s"
+        )
+        tracemalloc.stop()
+
+
 def search(side: int, options: argparse.Namespace) -> None:
     problem = cantilever(side)
     problem.prepare()
@@ -248,6 +272,7 @@ MODES: dict[str, Callable[[int, argparse.Namespace], None]] = {
     "peer": beside_peer,
     "ranks": lambda side, o: in_processes([*shlex.split(o.mpiexec), "-n", "2"], "_ranks", side, o),
     "memory": lambda side, o: in_processes([], "_memory", side, o),
+    "decode": decode,
     "cantilever": search,
     "_ranks": on_ranks,
     "_memory": peak_memory,

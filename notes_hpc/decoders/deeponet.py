@@ -19,7 +19,7 @@ from notes_hpc.numerics.threads import one_blas_thread
 # Cells are decoded in fixed tiles, one design at a time, so BLAS always sees the same shapes and rounds
 # the same way. A tile's basis stays in cache across a batch, and is too small for BLAS to thread.
 TILE_CELLS = 512
-KEPT_BASIS_BYTES = 2 * 2**30  # less than a solver needs for as many cells
+KEPT_BASIS_BYTES = 2**30  # the rest of a larger basis is computed again for each batch
 _TILES_PER_CHUNK = 64
 _LINEAR_STEEPNESS = 40.0  # logits for a unit of fill, so that a linear decoder's designs are as crisp
 
@@ -113,17 +113,20 @@ class GridDecoder:
         first_tile, lead = divmod(first_cell, self._tile_cells)
         self._tiles = range(first_tile, math.ceil((first_cell + cells) / self._tile_cells))
         self._own_cells = slice(lead, lead + cells)
-        basis_bytes = 4 * len(self._tiles) * self._tile_cells * decoder.record.settings["basis_size"]
-        self._kept_basis = list(self._basis_chunks()) if basis_bytes <= KEPT_BASIS_BYTES else None
+        chunk_bytes = 4 * _TILES_PER_CHUNK * self._tile_cells * decoder.record.settings["basis_size"]
+        self._chunks_to_keep = KEPT_BASIS_BYTES // chunk_bytes
+        self._kept_chunks: dict[int, Singles] = {}
 
     def _basis_chunks(self) -> Iterator[Singles]:
         """The trunk's output, as (tiles, 1, basis_size, tile_cells) arrays."""
-        for start in range(0, len(self._tiles), _TILES_PER_CHUNK):
-            with one_blas_thread():
-                chunk = np.array(
-                    [self._basis(tile) for tile in self._tiles[start : start + _TILES_PER_CHUNK]]
-                )
-            yield chunk[:, None]
+        for number, start in enumerate(range(0, len(self._tiles), _TILES_PER_CHUNK)):
+            if (chunk := self._kept_chunks.get(number)) is None:
+                tiles = self._tiles[start : start + _TILES_PER_CHUNK]
+                with one_blas_thread():
+                    chunk = np.array([self._basis(tile) for tile in tiles])[:, None]
+                if number < self._chunks_to_keep:
+                    self._kept_chunks[number] = chunk
+            yield chunk
 
     def _basis(self, tile: int) -> Singles:
         decoder = self._decoder
@@ -141,7 +144,7 @@ class GridDecoder:
         coefficients = network.branch(decoder.weights, batch[:, None, :])
         tiled = np.empty((len(batch), len(self._tiles), self._tile_cells))
         done = 0
-        for basis in self._kept_basis or self._basis_chunks():
+        for basis in self._basis_chunks():
             chunk = network.combine(decoder.weights, coefficients, basis, decoder.beta)
             tiled[:, done : done + len(basis)] = chunk[:, :, 0].swapaxes(0, 1)
             done += len(basis)
@@ -153,7 +156,7 @@ class GridDecoder:
         tiled = np.zeros((len(self._tiles), self._tile_cells, 1), np.float32)
         tiled.reshape(-1)[self._own_cells] = by_logits[self._rows].ravel()
         by_coefficients, done = np.zeros(self._decoder.record.settings["basis_size"]), 0
-        for basis in self._kept_basis or self._basis_chunks():
+        for basis in self._basis_chunks():
             by_coefficients += (basis[:, 0] @ tiled[done : done + len(basis)]).sum(axis=(0, 2))
             done += len(basis)
         weights, beta = self._decoder.weights, self._decoder.beta
@@ -162,10 +165,13 @@ class GridDecoder:
     def linear_logits(self, latents: ArrayLike) -> Floats:
         """Return the whole grid's (batch, *grid) logits from the principal components alone."""
         mean = self._decoder.record.pca_mean.astype(np.float64)
-        fills = [mean + np.einsum("k,k...", one, self._components) for one in np.asarray(latents, np.float64)]
-        return _LINEAR_STEEPNESS * (
-            resampled(np.array(fills), self._grid, periodic=self._decoder.periodic) - 0.5
-        )
+        batch = np.asarray(latents, np.float64)
+        logits = np.empty((len(batch), *self._grid))
+        for one, out in zip(batch, logits, strict=True):
+            fills = mean + np.einsum("k,k...", one, self._components)
+            np.subtract(resampled(fills[None], self._grid, periodic=self._decoder.periodic)[0], 0.5, out=out)
+        logits *= _LINEAR_STEEPNESS
+        return logits
 
     @cached_property
     def latent_spreads(self) -> Floats:

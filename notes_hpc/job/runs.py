@@ -145,8 +145,9 @@ class Case:
 
     @cached_property
     def cost(self) -> Cost:
-        """The forecast for one solve."""
-        return self.problem.cost()
+        """The forecast for its mean solve."""
+        only_refines = self.search.method == "notes-plus" and self.search.gradients and not self.model
+        return self.problem.refining_cost(self.search.solves) if only_refines else self.problem.cost()
 
     @cached_property
     def cost_class(self) -> str:

@@ -235,6 +235,10 @@ class Problem(Settings, ABC):
         """Forecast the time and memory of one solve."""
         return Cost(seconds=1.0, memory_bytes=0)
 
+    def refining_cost(self, solves: int) -> Cost:
+        """Forecast the mean solve of so many by its `refiner`, which may spend most on coarser grids."""
+        return self.cost()
+
     def on(self, communicator: "Intracomm") -> Self:
         """Give this problem with each solve shared by the ranks of `communicator`, which all call it."""
         raise InputError(f"{type(self).__name__} cannot share a solve between ranks")

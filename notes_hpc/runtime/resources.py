@@ -31,16 +31,20 @@ def local_cpus() -> int:
 
 def memory_bytes_per_rank(case: Case) -> int:
     """Forecast the peak memory of each process that works on a run of this case."""
-    cells = math.prod(case.problem.shape)
+    cells, ranks = math.prod(case.problem.shape), case.cost.ranks
+    basis_bytes = _BASIS_BYTES_PER_CELL * cells if case.model else 0
+    whole_bytes, part_bytes = (min(basis_bytes // parts, KEPT_BASIS_BYTES) for parts in (1, ranks))
     if case.search.method == "notes-plus":  # the process that searches decodes and refines the whole grid
-        method_bytes = min(_BASIS_BYTES_PER_CELL * cells, KEPT_BASIS_BYTES) + 8 * cells * _REFINED_VECTORS
+        searching_bytes = 8 * cells * _REFINED_VECTORS + (whole_bytes if ranks > 1 else 0)
     elif case.model:
-        method_bytes = min(_BASIS_BYTES_PER_CELL * cells // case.cost.ranks, KEPT_BASIS_BYTES)
+        searching_bytes = 0
     else:
-        method_bytes = (
+        searching_bytes = (
             8 * cells * (_KEPT_PIXEL_VECTORS + _PIXEL_VECTORS_PER_CANDIDATE * case.search.population)
         )
-    return PROCESS_BYTES + case.cost.memory_bytes // case.cost.ranks + method_bytes
+    solving_bytes = case.cost.memory_bytes // ranks + part_bytes
+    # Where ranks share the solves, the driver searches and solves nothing.
+    return PROCESS_BYTES + (max if ranks > 1 else sum)((searching_bytes, solving_bytes))
 
 
 def _designs_and_cells(dataset: Dataset, design_shape: tuple[int, ...]) -> tuple[int, int]:

@@ -4,6 +4,8 @@ import sys
 from dataclasses import replace
 from typing import ClassVar
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -105,10 +107,20 @@ def test_a_range_of_rows_is_exactly_that_part_of_the_grid(discs, latents, rows):
     assert np.array_equal(discs.on_grid((37, 53), rows).logits(latents), whole[:, rows])
 
 
-def test_a_basis_too_large_to_keep_gives_the_same_logits(discs, latents, monkeypatch):
-    kept = discs.on_grid((150, 301)).logits(latents)
-    monkeypatch.setattr(deeponet, "KEPT_BASIS_BYTES", 0)
-    assert np.array_equal(discs.on_grid((150, 301)).logits(latents), kept)
+@pytest.mark.parametrize("kept_chunks", [0, 3])
+def test_a_basis_too_large_to_keep_gives_the_same_logits_in_bounded_memory(
+    discs, latents, monkeypatch, kept_chunks
+):
+    expected = discs.on_grid((1500, 601)).logits(latents[:1])
+    chunk_bytes = 4 * 64 * deeponet.TILE_CELLS * discs.record.settings["basis_size"]  # of 28
+    monkeypatch.setattr(deeponet, "KEPT_BASIS_BYTES", kept_chunks * chunk_bytes)
+    grid = discs.on_grid((1500, 601))
+    tracemalloc.start()
+    for _ in range(2):
+        assert np.array_equal(grid.logits(latents[:1]), expected)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 1.2 * expected.nbytes + (kept_chunks + 4) * chunk_bytes
 
 
 def test_wrong_shapes_are_refused(bars):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.base import Cost
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.elasticity.beam import BeamPhysics
 from notes_hpc.problems.elasticity.custom_structure import CustomStructure
@@ -34,6 +35,11 @@ class StructureProblem(Elasticity):
         from notes_hpc.problems.elasticity.search.refiner import StructureRefiner
 
         return StructureRefiner(self)
+
+    def refining_cost(self, solves: int) -> Cost:
+        from notes_hpc.problems.elasticity.search.drafts import mean_cost
+
+        return mean_cost(self, solves)
 
     def space(self, name: str) -> Space:
         """Give the space "fractions", or "fractions/N" on the grid that is halved N times."""

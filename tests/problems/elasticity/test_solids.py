@@ -2,8 +2,11 @@
 
 import io
 import math
+import re
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import meshio
 import numpy as np
@@ -14,11 +17,14 @@ from matplotlib.figure import Figure
 import notes_hpc
 from notes_hpc import ElasticStructure
 from notes_hpc.errors import InputError
+from notes_hpc.job.file import load_job
+from notes_hpc.job.plan import plan_runs
 from notes_hpc.numerics import memory
 from notes_hpc.problems.density.cone import ConeFilter
 from notes_hpc.problems.elasticity.export.options import PartOptions
 from notes_hpc.problems.elasticity.search import drafts
 from notes_hpc.problems.elasticity.surface import surface_of
+from notes_hpc.runtime.resources import memory_bytes_per_rank
 from notes_hpc.search.evaluator import Evaluator
 from notes_hpc.search.methods import METHODS, SearchSettings
 from notes_hpc.search.scorer import LocalScorer
@@ -180,6 +186,23 @@ def test_a_grid_beyond_memory_is_refused_before_it_is_built(monkeypatch):
     monkeypatch.setattr(memory, "local_memory_bytes", lambda: 10**8)
     with pytest.raises(InputError, match="a grid of 128 x 64 x 64 needs about"):
         solid(width=128, height=64, depth=64).prepare()
+
+
+def test_the_sweep_of_resolutions_fits_its_slurm_script_and_its_forecast_counts_the_drafts():
+    root = Path(__file__).parents[3]
+    gibibytes = int(re.findall(r"--mem-per-cpu=(\d+)G", (root / "slurm/petsc.sbatch").read_text())[0])
+    cases = [run.case for run in plan_runs(load_job(root / "jobs/solids/resolutions.toml"))]
+    assert max(map(memory_bytes_per_rank, cases)) < gibibytes * 2**30
+    # A third of the last fifth is on the finest grid.
+    assert 1 / 15 < cases[-1].cost.seconds / cases[-1].problem.cost().seconds < 1 / 10
+
+
+@pytest.mark.parametrize("budget", [30, 70, 1000])
+def test_the_forecast_spends_a_budget_on_the_grids_that_the_search_does(budget):
+    problem = solid(width=128, height=64, depth=64)
+    seconds = [drafts.draft_of(problem, halvings).cost().seconds for halvings in range(3)]
+    used = [drafts.halvings_now(2, SimpleNamespace(budget=budget, remaining=left)) for left in range(budget)]
+    assert problem.refining_cost(budget).seconds == pytest.approx(np.take(seconds, used).mean())
 
 
 def test_a_small_solid_needs_neither_petsc_nor_mpi():

@@ -3,6 +3,7 @@
 import math
 
 from notes_hpc.errors import InputError
+from notes_hpc.problems.base import Cost
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.optimisers import Solves
 
@@ -37,5 +38,21 @@ def draft_count(problem: Elasticity) -> int:
 
 def halvings_now(drafts: int, solves: Solves) -> int:
     """Choose the grid for the solves that remain. All finer grids share the end of the budget equally."""
-    finishing = max(_FINISHING_SHARE * solves.budget, _LEAST_FINISHING_SOLVES * drafts)
-    return min(int(solves.remaining * drafts / finishing), drafts) if drafts else 0
+    return min(int(solves.remaining * drafts / _finishing(drafts, solves.budget)), drafts) if drafts else 0
+
+
+def mean_cost(problem: Elasticity, budget: int) -> Cost:
+    """Forecast the mean solve of a budget that is spent as `halvings_now` chooses."""
+    if not (drafts := draft_count(problem)):
+        return problem.cost()
+    share = _finishing(drafts, budget) / drafts / budget
+    shares = [min(max(1 - halvings * share, 0), share) for halvings in range(drafts)]
+    seconds = sum(
+        part * draft_of(problem, halvings).cost().seconds
+        for halvings, part in enumerate([*shares, 1 - sum(shares)])
+    )
+    return problem.cost()._replace(seconds=seconds)
+
+
+def _finishing(drafts: int, budget: int) -> float:
+    return max(_FINISHING_SHARE * budget, _LEAST_FINISHING_SOLVES * drafts)

@@ -37,11 +37,11 @@ def halving_count(elements: tuple[int, ...]) -> int:
 
 
 def forecast(elements: tuple[int, ...], ranks: int, cases: int, *, direct: bool) -> Cost:
-    """Forecast one solve of a connected design. Every rank holds the design and the coarsest grid."""
+    """Forecast one solve of a connected design. Every rank holds and filters the whole design."""
     nodes = math.prod(count + 1 for count in elements)
     coarsest = coarsened(elements, 0 if direct else halving_count(elements))
-    seconds = 1e-3 + factorisation_flops(coarsest) / 2e10 + cases * nodes * (1.5e-6 / ranks + 5e-8)
+    seconds = 1e-3 + factorisation_flops(coarsest) / 2e10 + cases * nodes * (1e-6 / ranks + 3e-7)
     factorised = elements if factorisation_flops(elements) <= MAX_FALLBACK_FLOPS else coarsest
-    each_rank_bytes = (40 + 48 * cases) * nodes + 8 * math.prod(band_shape(factorised))
+    each_rank_bytes = (100 + 48 * cases) * nodes + 8 * math.prod(band_shape(factorised))
     each_rank_bytes += 8 * 576 * math.prod(factorised)
-    return Cost(seconds, 270 * nodes + ranks * each_rank_bytes, ranks)
+    return Cost(seconds, 250 * nodes + ranks * each_rank_bytes, ranks)

@@ -13,6 +13,8 @@ from notes_hpc.problems.elasticity.solid.kernels import BLOCK
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
+_VALUES_AT_ONCE = 2**19  # MPI makes a copy of what it adds up
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     """Make an array of zeros that begins on a cache line."""
@@ -46,7 +48,9 @@ class Team:
         if self.communicator:
             from mpi4py.MPI import IN_PLACE
 
-            self.communicator.Allreduce(IN_PLACE, array)
+            flat = array.reshape(-1, copy=False)
+            for start in range(0, len(flat), _VALUES_AT_ONCE):
+                self.communicator.Allreduce(IN_PLACE, flat[start : start + _VALUES_AT_ONCE])
 
 
 class Slab:
