@@ -1,10 +1,9 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from typing import ClassVar
-
-import tracemalloc
 
 import numpy as np
 import pytest
