@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from notes_hpc.errors import InputError
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_LARGEST_REUSED_BYTES = 31 << 20  # glibc adapts to no block over 32 MiB
 
 
 def control_group_limits(controller: str, name: str) -> Iterator[list[int]]:
@@ -50,6 +53,16 @@ def require_memory(
             f"{subject} needs about {gigabytes(needed_bytes)} in each process,"
             f" and {holder} has {gigabytes(available_bytes)}: {advice}"
         )
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Have the allocator keep some tens of megabytes that are freed, and not return them to the system.
+
+    Page faults are otherwise a third of a solve that makes many matrices. glibc keeps up to twice the largest
+    block that it has seen freed, so it is enough to free one.
+    """
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
 
 def gigabytes(size_bytes: float) -> str:

@@ -90,6 +90,7 @@ class Multiplication:
         (self._x_sums, self._x_integrals), (self._y_sums, self._y_integrals) = map(
             _axis_products, rows.families, columns.families, reach, cells
         )
+        self._transposed_sums = self._x_sums.T, self._y_sums.T  # SciPy is slow to make them
         x_count, y_count = reach + 1 - list(map(_first_order, columns.families, reach))
         y_pairs = self._y_sums.shape[0]
         self._places = (row_numbers @ [x_count * y_pairs, y_count])[:, None] + column_numbers @ [y_pairs, 1]
@@ -103,7 +104,8 @@ class Multiplication:
         """Turn a gradient by the matrix into the gradient by the field."""
         by_pairs = np.zeros((self._x_sums.shape[0], self._y_sums.shape[0]), by_matrix.dtype)
         by_pairs.ravel()[self._places] = by_matrix
-        by_moments = (self._y_sums.T @ (self._x_sums.T @ by_pairs).T).T.real
+        x_sums, y_sums = self._transposed_sums
+        by_moments = (y_sums @ (x_sums @ by_pairs).T).T.real
         return np.asarray(self._x_integrals.T @ by_moments @ self._y_integrals)
 
 

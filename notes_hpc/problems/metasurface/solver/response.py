@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs, lu_solve
 
 from notes_hpc.arrays import Complexes, Floats
+from notes_hpc.numerics.memory import reuse_freed_memory
 from notes_hpc.numerics.threads import one_blas_thread
 from notes_hpc.problems.metasurface.solver.basis import Basis, basis_of
 from notes_hpc.problems.metasurface.solver.crossing import (
@@ -115,6 +116,7 @@ class Response:
     amplitudes: Complexes
 
     def __init__(self, stack: Stack, fills: Floats) -> None:
+        reuse_freed_memory()
         self._stack, self._basis = stack, basis_of(stack)
         self._outside = _surroundings(stack._replace(thickness_nm=0.0))
         depth = 2 * math.pi * stack.thickness_nm / stack.wavelength_nm
