@@ -10,10 +10,12 @@ from notes_hpc.errors import InputError
 from notes_hpc.problems.analysis import Analysis
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported
+from notes_hpc.problems.metasurface.data import coverage
+from notes_hpc.problems.metasurface.data.deflector_recipe import DeflectorRecipe
+from notes_hpc.problems.metasurface.data.recipe import SurfaceRecipe
 from notes_hpc.problems.metasurface.export.mask import read_mask
 from notes_hpc.problems.metasurface.export.sheet import as_drawn, export_surface
 from notes_hpc.problems.metasurface.physics import SurfacePhysics
-from notes_hpc.problems.metasurface.recipe import SurfaceRecipe
 from notes_hpc.problems.metasurface.search.descent import descend_from_noise
 from notes_hpc.problems.metasurface.search.refiner import SurfaceRefiner
 from notes_hpc.problems.metasurface.search.spaces import space_of
@@ -41,7 +43,11 @@ class Metasurface(SurfacePhysics):
         return space_of(self, name)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
-        return SurfaceRecipe.of(self, **table)
+        own_keys = DeflectorRecipe.model_fields.keys() - SurfaceRecipe.model_fields.keys()
+        return (DeflectorRecipe if own_keys & table.keys() else SurfaceRecipe).of(self, **table)
+
+    def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
+        return coverage.why_not_covered(self, recipe)
 
     def analysis(self, design: Floats | Path) -> Analysis:
         from notes_hpc.problems.optics.analysis.orders import OrderAnalysis

@@ -17,6 +17,7 @@ from notes_hpc.problems.metagrating.specification import (
     GratingSpecification,
 )
 from notes_hpc.problems.optics.tables import WAVELENGTH_RANGE_NM
+from notes_hpc.problems.optics.training_ranges import FAINT_EXTINCTION, SUBSTRATE_SLACK, departures, is_within
 
 USUAL_DATA: Mapping[str, Any] = {
     "wavelength_nm": (750, 1200),
@@ -27,10 +28,7 @@ USUAL_DATA: Mapping[str, Any] = {
 }
 
 _ANGLE_EDGES_DEG = (1, 2.5, 5, 10, 20, 35, 78, 89.99)
-_SUBSTRATE_SLACK = 1.1
-_SUBSTRATE_STEP = _SUBSTRATE_SLACK**2
-_FAINT_EXTINCTION = 0.05  # silicon's is 0.008 at 750 nm
-_ROUNDING = 1e-3  # ranges are written to four digits
+_SUBSTRATE_STEP = SUBSTRATE_SLACK**2
 _KEYS_WITH_UNITS = {"wavelength_nm", "held_out", "thickness_nm", "index", "extinction", "substrate", "cover"}
 
 
@@ -50,21 +48,16 @@ def why_not_covered(problem: GratingSpecification, recipe: Mapping[str, Any]) ->
     # The data's ranges, scaled to this problem's cover and thickness.
     index_scale = stack.cover_index.real / data["cover"]
     length_scale = index_scale * stack.thickness_nm / data["thickness_nm"]
-    slack = max(_FAINT_EXTINCTION * stack.cover_index.real, index_scale * data["extinction"] / 2)
+    slack = max(FAINT_EXTINCTION * stack.cover_index.real, index_scale * data["extinction"] / 2)
     extinction, substrate = index_scale * data["extinction"], index_scale * data["substrate"]
     ranges = {
         "wavelength_nm": (problem.wavelength_nm, length_scale, data["wavelength_nm"]),
         "angle_deg": (abs(problem.exit_angle_deg), 1, data["angle_deg"]),
         "the material's n": (index.real, index_scale, data["index"]),
         "the material's k": (index.imag, 1, (max(0, extinction - slack), extinction + slack)),
-        "substrate": (stack.substrate_index, substrate, (1 / _SUBSTRATE_SLACK, _SUBSTRATE_SLACK)),
+        "substrate": (stack.substrate_index, substrate, (1 / SUBSTRATE_SLACK, SUBSTRATE_SLACK)),
     }
-    for name, (here, scale, ends) in ranges.items():
-        low, high = scale * min(ends), scale * max(ends)
-        if not _is_within(here, (low, high)):
-            scaled = " at this thickness and cover" if name == "wavelength_nm" and length_scale != 1 else ""
-            causes.append(f"{name} is {here:.4g}, outside {low:.4g} to {high:.4g}{scaled}")
-    return "; ".join(causes)
+    return "; ".join(causes + departures(ranges))
 
 
 def data_around(problem: GratingSpecification, table: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,8 +86,8 @@ def _lattice_cell(problem: GratingSpecification) -> Mapping[str, Any]:
     index, substrate = stack.index / cover, stack.substrate_index / cover
     wavelength_nm = problem.wavelength_nm / cover * USUAL_DATA["thickness_nm"] / stack.thickness_nm
     extinction = 0.0
-    if index.imag > _FAINT_EXTINCTION:
-        extinction = _FAINT_EXTINCTION * 2 ** max(1, round(math.log2(index.imag / _FAINT_EXTINCTION)))
+    if index.imag > FAINT_EXTINCTION:
+        extinction = FAINT_EXTINCTION * 2 ** max(1, round(math.log2(index.imag / FAINT_EXTINCTION)))
     return _cell_table(
         _factor_to_hold(index.real, USUAL_DATA["index"]),
         _factor_to_hold(wavelength_nm, USUAL_DATA["wavelength_nm"]),
@@ -126,18 +119,14 @@ def _polarisation(problem: GratingSpecification) -> str:
     return "both" if others else first
 
 
-def _is_within(value: float, band: tuple[float, float]) -> bool:
-    return band[0] * (1 - _ROUNDING) <= value <= band[1] * (1 + _ROUNDING)
-
-
 def _factor_to_hold(value: float, usual: tuple[float, float]) -> float:
     """What turns the usual band into the one that holds `value`, among bands that lie end to end."""
     step = usual[1] / usual[0]
-    return 1.0 if _is_within(value, usual) else float(step ** math.floor(math.log(value / usual[0], step)))
+    return 1.0 if is_within(value, usual) else float(step ** math.floor(math.log(value / usual[0], step)))
 
 
 def _angle_band(angle_deg: float) -> tuple[float, float]:
-    if _is_within(angle_deg, USUAL_DATA["angle_deg"]):
+    if is_within(angle_deg, USUAL_DATA["angle_deg"]):
         return tuple(USUAL_DATA["angle_deg"])
     upper = bisect.bisect(_ANGLE_EDGES_DEG, angle_deg, lo=1, hi=len(_ANGLE_EDGES_DEG) - 1)
     return _ANGLE_EDGES_DEG[upper - 1], _ANGLE_EDGES_DEG[upper]

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError
@@ -20,6 +20,7 @@ from notes_hpc.problems.metagrating.data.coverage import USUAL_DATA
 from notes_hpc.problems.metagrating.geometry import aligned, design_of, runs
 from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.metagrating.specification import USUAL_STACK
+from notes_hpc.problems.optics.training_ranges import NO_ROOM, HeldOut
 
 type Range[Bound] = tuple[Bound, Bound]
 type _Compared = Annotated[int, Field(ge=1, le=200)]  # all pairs of these designs are held at once
@@ -29,7 +30,7 @@ _MAX_REFUSED_STEPS = 10_000
 _WIDTH_SOLVES, _POLISH_SOLVES = 24, 5
 
 
-class GratingRecipe(DatasetRecipe):
+class GratingRecipe(DatasetRecipe, HeldOut):
     """Optimises a small population of deflectors along random walks through wavelength, angle and index."""
 
     periodic: ClassVar[bool] = True
@@ -58,10 +59,6 @@ class GratingRecipe(DatasetRecipe):
     cover: float = USUAL_DATA["cover"]
     order: int = USUAL_DATA["order"]
     polarisation: Literal["TM", "TE", "both"] = USUAL_DATA["polarisation"]  # both: their mean
-    # [wavelength_nm, angle_deg] pairs to keep clear of
-    held_out: tuple[tuple[float, float], ...] = Field(default=(), max_length=MAX_COUNT)
-    clearance_nm: NonNegativeFloat = 15
-    clearance_deg: NonNegativeFloat = 2
 
     cells: int = 256
     ridges: Range[Annotated[int, Field(ge=1, le=100)]] = (2, 8)
@@ -141,19 +138,16 @@ class GratingRecipe(DatasetRecipe):
     def _walk(self, random: np.random.Generator) -> Iterator[Floats]:
         """Wavelength, angle and index, reflected at the ends of their ranges."""
         low, high = np.transpose([self.wavelength_nm, self.angle_deg, self.index])
-        held_out = np.reshape(self.held_out, (-1, 2))
         position, refused = random.random(3), 0
         while refused < _MAX_REFUSED_STEPS:
             position += _WALK_STEP * random.standard_normal(3)
             condition = low + (high - low) * abs((position + 1) % 2 - 1)
-            if (abs(held_out - condition[:2]) <= (self.clearance_nm, self.clearance_deg)).all(axis=1).any():
+            if self.holds_out(*condition[:2]):
                 refused += 1
             else:
                 refused = 0
                 yield condition
-        raise InputError(
-            "held_out and its clearances leave no room in the ranges of wavelength_nm and angle_deg"
-        )
+        raise InputError(NO_ROOM)
 
     def _random_widths(self, random: np.random.Generator) -> Floats:
         return random.dirichlet(np.full(2 * random.integers(*self.ridges, endpoint=True), 1.5))

@@ -9,8 +9,9 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems.density.filtering import Filter
 from notes_hpc.problems.density.mirrors import symmetrised
 from notes_hpc.problems.metasurface.physics import SurfacePhysics
+from notes_hpc.problems.metasurface.search.polish import Polish
 from notes_hpc.problems.metasurface.search.spaces import FILLS, ROUGH_FILLS
-from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Options, Solves, lbfgs, loss_in
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Loss, Options, Solves, lbfgs, loss_in
 from notes_hpc.problems.scalars import random_angles
 
 
@@ -29,10 +30,13 @@ _STAGES = (
     _Stage(24, 1500, 30, ROUGH_FILLS, 0.015),
     _Stage(24, 3000, 25, FILLS, 0.003),
 )
-_POLISH_STEPS, _FIRST_MOVES = 40, 8
+_POLISH_STEPS, _FURTHER_POLISH_STEPS = 30, 60  # the second for a design that may beat its rival
+_SKETCH_SHARE, _SKETCH_POLISH_STEPS = 0.65, 10
 _RADII_PER_WAVELENGTH = 6  # in the denser material, where no limit sets the filter's radius
 _NOISE_WAVELENGTHS = (0.1, 0.35)  # the range of a random field's blur, in the denser material
 _START_FILLS, _START_SPREAD = (0.35, 0.6), 0.2
+_PATCH_SHARE, _PATCH_LEVELS = 0.5, (0.3, 1.2)
+_SHAKES, _ANGLE_SHAKE = (0.1, 0.4), 0.15
 _TOLERANCE = 1e-5
 
 
@@ -76,6 +80,18 @@ def random_start(problem: SurfacePhysics, random: np.random.Generator) -> Start:
     return Start(0, densities.clip(0, 1), random_angles(problem.scalars, random))
 
 
+def disturbed(problem: SurfacePhysics, random: np.random.Generator, parent: Start) -> Start:
+    """Fade a design under noise, or turn some patches of it grey so that they form again."""
+    densities, noise = parent.densities, random_field(problem, random)
+    if random.random() < _PATCH_SHARE:
+        densities = np.where(noise > random.uniform(*_PATCH_LEVELS), random.random(), densities)
+    else:
+        shake = random.uniform(*_SHAKES)
+        densities = (0.5 + (1 - shake) * (densities - 0.5) + shake * noise).clip(0, 1)
+    angles = parent.angles + random.normal(0, _ANGLE_SHAKE, len(parent.angles))
+    return Start(int(random.integers(1, 3)), densities, angles)
+
+
 def descend_from_noise(
     problem: SurfacePhysics, solves: Solves, options: Options, random: np.random.Generator
 ) -> None:
@@ -85,9 +101,7 @@ def descend_from_noise(
 
 def descend(problem: SurfacePhysics, solves: Solves, start: Start, rival: float) -> Found:
     """Descend and score the binary design, or give an infinite loss once it falls too far behind `rival`."""
-    radius_nm = _wavelength_inside_nm(problem) / _RADII_PER_WAVELENGTH
-    limits_nm = problem.min_gap_nm, problem.min_ridge_nm
-    cone = Filter(problem.shape, problem.cell_nm, radius_nm, limits_nm, problem.stack.mirror)
+    cone, loss = _filter_for(problem), math.inf
     # A short budget shortens every stage, so that the design still ends nearly binary.
     planned = _POLISH_STEPS + sum(stage.steps for stage in _STAGES[start.stage :])
     share = min(1.0, solves.remaining / GRADIENT_SOLVES / planned)
@@ -95,10 +109,46 @@ def descend(problem: SurfacePhysics, solves: Solves, start: Start, rival: float)
         start, loss = _run_stage(solves, cone, start, stage._replace(steps=int(share * stage.steps)))
         if rival + stage.slack * abs(rival) < loss < math.inf:  # a stage without steps tells nothing
             return Found(start.as_vector(), math.inf)
-    design = problem.project([cone.smoothed(start.densities) - 0.5])[0]
-    design = _polished(problem, solves, design, start.angles)
-    _, losses = solves.losses(np.append(design, start.angles)[None], FILLS)
-    return Found(Start(0, design, start.angles).as_vector(), float(losses[0]) if len(losses) else math.inf)
+    polish = Polish(
+        problem, _at_angles(loss_in(FILLS, solves), start), cone.smoothed(start.densities) - 0.5, loss
+    )
+    polish.retouch(_POLISH_STEPS)
+    if polish.loss < rival + _STAGES[-1].slack * abs(rival) < math.inf:
+        polish.retouch(_FURTHER_POLISH_STEPS)
+    _, losses = solves.losses(np.append(polish.design, start.angles)[None], FILLS)
+    return Found(
+        Start(0, polish.design, start.angles).as_vector(), float(losses[0]) if len(losses) else math.inf
+    )
+
+
+def sketch(problem: SurfacePhysics, solves: Solves, start: Start) -> Start:
+    """Make a short descent wholly at the rough truncation, and give its binary design."""
+    cone, loss = _filter_for(problem), math.inf
+    for stage in _STAGES[start.stage :]:
+        if stage.space == ROUGH_FILLS:
+            start, loss = _run_stage(
+                solves, cone, start, stage._replace(steps=int(_SKETCH_SHARE * stage.steps))
+            )
+    by_fills = _at_angles(loss_in(ROUGH_FILLS, solves), start)
+    polish = Polish(problem, by_fills, cone.smoothed(start.densities) - 0.5, loss)
+    polish.retouch(_SKETCH_POLISH_STEPS)
+    return Start(0, polish.design, start.angles)
+
+
+def _at_angles(loss: Loss, start: Start) -> Loss:
+    """Hold a designed thickness where it is, which leaves a loss of the (x, y) fills."""
+
+    def of_fills(fills: Floats) -> tuple[float, Floats]:
+        value, gradient = loss(np.append(fills, start.angles))
+        return value, gradient[: fills.size].reshape(fills.shape)
+
+    return of_fills
+
+
+def _filter_for(problem: SurfacePhysics) -> Filter:
+    radius_nm = _wavelength_inside_nm(problem) / _RADII_PER_WAVELENGTH
+    limits_nm = problem.min_gap_nm, problem.min_ridge_nm
+    return Filter(problem.shape, problem.cell_nm, radius_nm, limits_nm, problem.stack.mirror)
 
 
 def _run_stage(solves: Solves, cone: Filter, start: Start, stage: _Stage) -> tuple[Start, float]:
@@ -126,24 +176,3 @@ def _run_stage(solves: Solves, cone: Filter, start: Start, stage: _Stage) -> tup
     first = np.append(start.densities, np.full(len(start.angles), 0.5))
     last = lbfgs(loss, first, steps=stage.steps, tolerance=_TOLERANCE, bounds=(0, 1)).vector
     return Start(0, last[:size].reshape(shape), start.angles + last[size:] - 0.5), losses[min(losses)]
-
-
-def _polished(problem: SurfacePhysics, solves: Solves, design: Floats, angles: Floats) -> Floats:
-    """Change the edge cells that the gradient favours, as far as the limits allow, in ever smaller steps."""
-    by_fills, moves = loss_in(FILLS, solves), _FIRST_MOVES
-    loss, gradient = by_fills(np.append(design, angles))
-    gains = -gradient[: design.size].reshape(design.shape)
-    for _ in range(_POLISH_STEPS):
-        on_edge = sum(np.roll(design, shift, axis) != design for shift in (-1, 1) for axis in (0, 1)) > 0
-        trial = problem.painter.retouched(design, gains * on_edge, moves)
-        if np.array_equal(trial, design):
-            break
-        trial_loss, gradient = by_fills(np.append(trial, angles))
-        if trial_loss < loss:
-            design, loss, gains = trial, trial_loss, -gradient[: design.size].reshape(design.shape)
-            moves += 1
-        elif moves > 1:
-            moves //= 2
-        else:
-            gains = gains * (trial == design)
-    return design

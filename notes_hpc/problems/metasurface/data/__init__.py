@@ -1,0 +1,1 @@
+"""Training designs for metasurfaces, and the conditions that a trained decoder covers."""
