@@ -71,7 +71,8 @@ def evaluate(
             for number, design in enumerate(designs):
                 with within(f"{file}, design {number}"):
                     scores = _scores(on_grid, design, metrics=metrics)
-                place = {"file": str(file), "design": number, "cells": dimensions(design.shape[::-1])}
+                cells = design.shape if on_grid and on_grid.x_first else design.shape[::-1]
+                place = {"file": str(file), "design": number, "cells": dimensions(cells)}
                 rows.append(place | settings | scores)
                 progress.advance()
     return pd.DataFrame(rows)

@@ -58,6 +58,7 @@ class Problem(Settings, ABC):
     thresholds: ClassVar[bool] = False  # `project` is a step, so gradients are those of a grey stand-in
     why_no_uniform_start: ClassVar[str] = ""
     any_grid: ClassVar[bool] = False  # `with_shape` gives this problem on finer or coarser cells
+    x_first: ClassVar[bool] = False  # a design's axes are (x, y), and not rows from the top like a picture's
     # Settings of which a job gives only one. Overriding one of a group removes the others from the job.
     alternative_settings: ClassVar[tuple[tuple[str, ...], ...]] = ()
     # A subclass of a built-in problem that overrides none of these is drawn and exported as the built-in one.

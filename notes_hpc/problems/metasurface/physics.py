@@ -11,7 +11,7 @@ from notes_hpc.errors import InputError, RunError
 from notes_hpc.problems.base import Cost, Metrics, Problem
 from notes_hpc.problems.density import brush
 from notes_hpc.problems.density.mirrors import flipped_axes, symmetrised
-from notes_hpc.problems.metasurface import resolution
+from notes_hpc.problems.metasurface import drawing, resolution
 from notes_hpc.problems.metasurface.objective import Corner
 from notes_hpc.problems.metasurface.specification import SurfaceSpecification
 from notes_hpc.problems.metasurface.stack import kept_orders
@@ -36,7 +36,7 @@ class SurfacePhysics(SurfaceSpecification):
     maximise: ClassVar[bool] = True
     objective_name: ClassVar[str] = "efficiency"
     thresholds: ClassVar[bool] = True
-    any_grid = True
+    any_grid = x_first = True
     device_members = ("shape", "stack")
     why_no_uniform_start: ClassVar[str] = "a uniform layer diffracts nothing, and its gradient is zero"
 
@@ -191,14 +191,10 @@ class SurfacePhysics(SurfaceSpecification):
         return self.with_scalars(dict(made)) if isinstance(made, SurfacePhysics) else self
 
     def draw(self, axes: "Axes", design: Floats) -> None:
-        extent_nm = 0, self.period_nm[0], 0, self.period_nm[1]
-        axes.imshow(
-            design.T,
-            cmap="gray_r",
-            vmin=-0.05,
-            vmax=1.2,
-            origin="lower",
-            extent=extent_nm,
-            interpolation="nearest",
-        )
-        axes.set(xlabel="x (nm)", ylabel="y (nm)")
+        drawing.draw_pattern(axes, self.period_nm, design)
+
+    def draw_field(self, axes: "Axes", design: Floats) -> bool:
+        [fills] = self._solvable([design], "design")
+        return drawing.draw_face_field(
+            axes, self.nominal_objective.corners[0], fills
+        )  # the first target's light

@@ -5,6 +5,8 @@ import pytest
 
 from notes_hpc import Metagrating, Metasurface
 from notes_hpc.problems.density.mirrors import symmetrised
+from notes_hpc.problems.metagrating.modal import near_field
+from notes_hpc.problems.metagrating.patterns import of_cells
 from notes_hpc.problems.metasurface.solver import response
 from notes_hpc.problems.metasurface.solver.crossing import Modes, Polynomials
 from notes_hpc.problems.metasurface.solver.response import Response
@@ -102,3 +104,16 @@ def test_exchanging_x_and_y_exchanges_the_orders():
     own, other = powers(stack, fills, 1), powers(swapped, fills.T, -1)
     assert own[0, 1].sum() + own[0, -1].sum() > 1e-4
     assert np.array(list(own.values())) == pytest.approx(np.array([other[key] for key in own]), abs=1e-9)
+
+
+@pytest.mark.parametrize("polarisation", ["TM", "TE"])
+@pytest.mark.parametrize("light", [{}, {"incidence_deg": -17, "azimuth_deg": 40}])
+def test_the_field_on_stripes_is_the_grating_solvers(polarisation, light):
+    shared = {"wavelength_nm": 1000, "material": 3.1, "polarisation": polarisation} | light
+    stripes, x_nm = np.array([0, 1, 1, 1, 0, 0, 1, 0], float), np.linspace(0, 1500, 7)
+    surface = Metasurface(**shared, period_nm=[1500, 200], cells=[8, 3], terms=45, mirror="y")
+    orders = int(kept_orders(surface.period_nm, 45).max())
+    [device] = Metagrating(**shared, period_nm=1500, cells=8, orders=orders).objective.corners
+    expected = near_field.fields(device.stack, device.series(of_cells, stripes)[0], x_nm, [325])[:2, 0]
+    field = Response(surface.stack, stripes[:, None].repeat(3, axis=1)).upper_field(x_nm, [0.0])[..., 0]
+    assert field == pytest.approx(expected, abs=1e-3)

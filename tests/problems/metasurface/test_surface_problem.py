@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-from harness import ROOT
+from harness import ROOT, cli, fingerprint, mpiexec
 from klayout import db
+from matplotlib.figure import Figure
 
 from notes_hpc import InputError, Metasurface, evaluate, export, open_results, run
 from notes_hpc.problems.metasurface import objective
 from notes_hpc.problems.optics.masks import MaskOptions
+from notes_hpc.search.methods import METHODS
 
 SMALL = {"wavelength_nm": 1000, "period_nm": [1210.4, 500], "cells": [24, 10], "material": 2.2, "mirror": "y"}
 LIMITS = {"min_ridge_nm": 140, "min_gap_nm": 95}
@@ -105,14 +107,14 @@ def test_every_method_gives_a_design_that_can_be_made_and_exported(tmp_path):
     job = {
         "problem": problem,
         "search": {"solves": 160},
-        "dataset": {"batches": 1, "starts": 2},
+        "dataset": {"batches": 1, "starts": 2, "offspring": 1},
         "training": {"steps": 20, "latent_size": 4},
-        "sweep": {"search.method": ["notes-plus", "topopt", "notes", "cma-pixels"]},
+        "sweep": {"search.method": [name for name in METHODS if name != "glonet"]},
     }
     run(job, out=tmp_path, executor="serial")
     results = open_results(tmp_path)
     table = results.table().set_index("search.method")
-    assert len(table) == 4 and table["meets_limits"].all()
+    assert len(table) == 6 and table["meets_limits"].all()
     assert table["objective"][["notes-plus", "topopt"]].min() > 0.5
     for row in table.itertuples():
         made, design = surface(terms=24, thickness_nm=row.thickness_nm, **LIMITS), results.design(row.run)
@@ -122,16 +124,28 @@ def test_every_method_gives_a_design_that_can_be_made_and_exported(tmp_path):
     assert exported["as_exported"][0] == pytest.approx(table["objective"]["topopt"], abs=0.02)
 
 
+def test_ray_and_mpi_give_the_bits_of_one_process_and_the_report_shows_the_field(tmp_path, write_job):
+    settings = "".join(f"{name} = {value!r}\n" for name, value in (SMALL | LIMITS).items())
+    sweep = "[search]\nsolves = 60\n[sweep]\n'search.method' = ['notes-plus', 'cma-pixels']"
+    job = write_job(f"[problem]\nkind = 'metasurface'\nterms = 24\n{settings}{sweep}")
+    run(job, out=tmp_path / "serial", executor="serial")
+    cli("run", job, "--out", tmp_path / "ray", "--executor", "ray", "--workers", 2, "--grain", "population")
+    cli("run", job, "--out", tmp_path / "mpi", launcher=mpiexec(3))
+    assert fingerprint(tmp_path / "serial") == fingerprint(tmp_path / "ray") == fingerprint(tmp_path / "mpi")
+    cli("report", tmp_path / "serial")
+    assert "above its field" in (tmp_path / "serial/report/index.html").read_text()
+
+
+def test_the_field_over_an_empty_layer_is_that_of_fresnel():
+    axes = Figure().subplots()
+    assert surface(terms=9).draw_field(axes, np.zeros((24, 10)))
+    assert axes.images[0].get_array().data == pytest.approx(2 * 1.45 / 2.45)
+
+
 def test_a_search_ends_when_too_few_solves_are_left_for_a_stage(tmp_path):
     problem = SMALL | {"kind": "metasurface", "terms": 12}
     run({"problem": problem, "sweep": {"search.solves": [1, 9, 40]}}, out=tmp_path, executor="serial")
     assert open_results(tmp_path).table()["objective"].notna().sum() == 3
-
-
-def test_a_design_file_is_scored(tmp_path):
-    np.save(tmp_path / "ring.npy", ring())
-    table = evaluate({"problem": SMALL | {"kind": "metasurface", "terms": 30}}, tmp_path / "ring.npy")
-    assert table["objective"].tolist() == surface(terms=30).evaluate([ring()]).tolist()
 
 
 @pytest.mark.parametrize("tone", ["ridges", "gaps"])

@@ -23,7 +23,7 @@ from notes_hpc.problems.metasurface.solver.crossing import (
 from notes_hpc.problems.metasurface.solver.operators import Operators
 from notes_hpc.problems.metasurface.solver.products import Matrix, joined, times
 from notes_hpc.problems.metasurface.stack import Stack
-from notes_hpc.problems.optics.light import P, S
+from notes_hpc.problems.optics.light import TRANSMITTED, P, S, plane_of_incidence
 from notes_hpc.problems.optics.surroundings import Surroundings, surroundings_of
 from notes_hpc.problems.optics.uniform_layers import side_of
 
@@ -144,6 +144,19 @@ class Response:
             abs(residual).max() <= _TOLERANCE * abs(source * self._faces.scales).max()
             and (abs(excess) <= _TOLERANCE or not self._stack.is_lossless)
         )
+
+    def upper_field(self, x_nm: Floats, y_nm: Floats) -> Complexes:
+        """Give Ex and Ey on the layer's upper face as (2, x, y), for an incident E of size 1."""
+        stack, (values, _) = self._stack, self._faces.states(self._unknowns)
+        along_p, along_s = (self._basis.as_plane_waves @ values[TRANSMITTED]).reshape(2, -1)
+        kx, ky = stack.wavevectors(self._basis.orders)
+        px, py = plane_of_incidence(kx, ky, stack.azimuth_deg)
+        waves = np.array([px * along_p - py * along_s, py * along_p + px * along_s])
+        if stack.polarisation == "TM":  # the solver's incident wave has H of size 1
+            waves *= stack.substrate_index
+        per_nm = 2j * math.pi / stack.wavelength_nm
+        in_x, in_y = np.exp(per_nm * np.outer(x_nm, kx)), np.exp(per_nm * np.outer(ky, y_nm))
+        return np.asarray(waves[:, None] * in_x @ in_y)
 
     def gradient(self, by_amplitudes: Complexes) -> tuple[Floats, float]:
         """Give an objective's gradients by the fills and by the thickness in nm, from one adjoint solve.
