@@ -59,6 +59,30 @@ PROBLEMS: dict[str, Problem] = {
     "Slender MBB beam": MBBBeam(width=196, height=28, volume=0.55),
     "Heavy MBB beam": MBBBeam(width=117, height=39, volume=0.7),
     "MBB beam, shipped decoder": MBBBeam(width=126, height=38, volume=0.37),
+    "Solid stool, two loads": ElasticStructure(
+        size=[14, 18, 14],
+        width=14,
+        height=18,
+        depth=14,
+        volume=0.17,
+        supports=[{"x": x, "y": 0, "z": z} for x in ([0, 2], [12, 14]) for z in ([0, 2], [12, 14])],
+        load_cases=[
+            {"loads": [{"y": 18, "centre": [7, 7], "radius": 3, "force": force}]}
+            for force in ([0, -1, 0], [0.3, 0, 0.1])
+        ],
+    ),
+    "Solid arm in torsion": ElasticStructure(
+        size=[31, 9, 13],
+        width=31,
+        height=9,
+        depth=13,
+        volume=0.25,
+        filter_radius=1.6,
+        supports=[{"x": 0}],
+        load_cases=[
+            {"loads": [{"x": 31, "z": 0, "force": [0, -1, 0]}, {"x": 31, "z": 13, "force": [0, 0.5, 0]}]}
+        ],
+    ),
     "Heat sink, a user's problem": HeatSink(cells=40, volume=0.2, contrast=150),
 }
 
@@ -81,11 +105,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--solves", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", default="", help="the problems whose names hold this text")
     options = parser.parse_args()
     print(
         "| Problem | `notes-plus` | `topopt` | Change | CPU seconds | Against `topopt` |\n" + "|---" * 6 + "|"
     )
     for name, problem in PROBLEMS.items():
+        if options.only not in name:
+            continue
         measure(problem, "topopt", solves=10, seeds=1)  # compiles and imports
         (ours, our_seconds), (theirs, their_seconds) = (
             measure(problem, method, options.solves, options.seeds) for method in ("notes-plus", "topopt")

@@ -1,5 +1,6 @@
 """The closed surface of a solid, for its pictures and its STL."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,11 @@ def surface_of(levels: Floats) -> Surface:
     by_xyz = np.where(
         by_xyz > 0, np.maximum(by_xyz, _LEAST_MAGNITUDE), 0.99 * np.minimum(by_xyz, -_LEAST_MAGNITUDE)
     )
-    indices, triangles, *_ = marching_cubes(
-        np.pad(by_xyz, 1, constant_values=-1), 0, gradient_direction="ascent"
-    )
+    with warnings.catch_warnings():  # scikit-image 0.26 sets arrays' shapes, which NumPy 2.5 deprecates
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="skimage")
+        indices, triangles, *_ = marching_cubes(
+            np.pad(by_xyz, 1, constant_values=-1), 0, gradient_direction="ascent"
+        )
     counts = np.array(by_xyz.shape)
     points = np.where(indices < 1, 0, np.where(indices > counts, 1, (indices - 0.5) / counts))
     return Surface(points, triangles.astype(np.int64))

@@ -64,6 +64,7 @@ def draw_solid(axes: "Axes", structure: Structure, densities: Floats, colours: F
     ]
     axes.add_collection(LineCollection(edges, color="0.75", linewidths=0.5, zorder=0))
     axes.set(xticks=[], yticks=[], aspect="equal")
+    axes.margins(y=0.1)  # room for the arrows of loads on the outline
     axes.autoscale_view()
     axes.set_frame_on(False)
 

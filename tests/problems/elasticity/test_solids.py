@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 import notes_hpc
 from notes_hpc import ElasticStructure
+from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import InputError
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
@@ -188,6 +189,40 @@ def test_a_grid_beyond_memory_is_refused_before_it_is_built(monkeypatch):
         solid(width=128, height=64, depth=64).prepare()
 
 
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"supports": [{"x": 0, "fix": "xy"}]}, "can slide along z"),
+        ({"supports": [{"centre": [0, 0.5], "radius": 0.4}]}, "a 2D shape in a 3D job"),
+        ({"regions": [{"fill": "void", "file": "open.stl"}]}, "open.stl is not an STL of a closed surface"),
+        ({"width": 256, "height": 128, "depth": 128}, "a grid of 256 x 128 x 128 needs about"),
+    ],
+)
+def test_one_faulty_solid_stops_a_sweep_before_any_work(changes, message, monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "local_memory_bytes", lambda: 10**9)
+    monkeypatch.chdir(tmp_path)
+    trimesh.creation.box().submesh([range(11)], repair=False)[0].export("open.stl")
+    problem = CANTILEVER | {"kind": "elasticity"}
+    job = {
+        "problem": {key: value for key, value in problem.items() if key not in changes},
+        "sweep": {"problem": [{key: problem.get(key, []) for key in changes}, changes]},
+    }
+    with pytest.raises(InputError, match=message):
+        notes_hpc.run(job, out="out", executor="serial")
+    assert not [path for path in Path("out").rglob("*") if "runs" in path.parts and path.is_file()]
+
+
+def test_an_stl_may_hold_bodies_that_touch_and_faces_without_area(tmp_path):
+    boxes = [trimesh.creation.box(bounds=[[x, 0, 0], [x + 0.5, 0.5, 0.5]]) for x in (0.5, 1)]
+    mesh, path = trimesh.util.concatenate(boxes), tmp_path / "two.stl"
+    trimesh.Trimesh(mesh.vertices, [*mesh.faces, [0, 0, 1]], process=False).export(path)
+    regions = [{"fill": "solid", "file": str(path)}]
+    assert solid(regions=regions).structure.passive_solid.sum() == 6 * 3 * 3
+    path.write_text(mesh.export(file_type="stl_ascii").replace(".", ","))
+    with pytest.raises(InputError, match=r"two\.stl is damaged"):
+        solid(regions=regions)
+
+
 def test_the_sweep_of_resolutions_fits_its_slurm_script_and_its_forecast_counts_the_drafts():
     root = Path(__file__).parents[3]
     gibibytes = int(re.findall(r"--mem-per-cpu=(\d+)G", (root / "slurm/petsc.sbatch").read_text())[0])
@@ -206,15 +241,16 @@ def test_the_forecast_spends_a_budget_on_the_grids_that_the_search_does(budget):
 
 
 def test_a_small_solid_needs_neither_petsc_nor_mpi():
+    grid = {"width": 22, "height": 11, "depth": 11}  # by multigrid
     script = (
         "import sys, numpy, notes_hpc; sys.modules.update(petsc4py=None, mpi4py=None);"
-        f"problem = notes_hpc.ElasticStructure(**{CANTILEVER}); problem.check_installed();"
+        f"problem = notes_hpc.ElasticStructure(**{CANTILEVER | grid}); problem.check_installed();"
         "print(problem.score(numpy.ones(problem.shape)))"
     )
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
-    assert float(printed) == solid().score(np.ones((6, 6, 12)))
+    assert float(printed) == solid(**grid).score(np.ones((11, 11, 22)))
 
 
 def test_notes_plus_drafts_coarsely_finishes_finely_and_resumes_anywhere(monkeypatch):
@@ -244,7 +280,10 @@ def test_notes_plus_drafts_coarsely_finishes_finely_and_resumes_anywhere(monkeyp
         )
 
 
-def test_every_method_designs_a_solid_and_a_coarse_decoder_serves_a_finer_grid(tmp_path):
+@pytest.fixture(scope="module")
+def every_method(tmp_path_factory):
+    """The folder and the results of a run of each method."""
+    folder = tmp_path_factory.mktemp("solids")
     coarse = {"width": 8, "height": 4, "depth": 4, "batches": 1, "starts": 2, "restarts": 3, "solves": 8}
     job = {
         "problem": CANTILEVER | {"kind": "elasticity"},
@@ -253,11 +292,41 @@ def test_every_method_designs_a_solid_and_a_coarse_decoder_serves_a_finer_grid(t
         "training": {"steps": 30},
         "sweep": {"search.method": [name for name in METHODS if name != "glonet"]},
     }
-    results = notes_hpc.run(job, out=tmp_path, executor="serial")
+    return folder, notes_hpc.run(job, out=folder, executor="serial")
+
+
+@pytest.fixture(scope="module")
+def coarse_decoder(every_method):
+    return Decoder.load(next(every_method[0].rglob("*.safetensors")))
+
+
+def test_every_method_designs_a_solid_and_a_coarse_decoder_serves_a_finer_grid(every_method):
+    _, results = every_method
     table = results.table()
     assert table["status"].tolist() == ["done"] * 6
     for run, objective in zip(table["run"], table["objective"], strict=True):
         assert solid().score(results.design(run)) == pytest.approx(objective, rel=1e-5)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "glonet"])
+def test_every_method_resumes_on_an_odd_thin_solid_to_the_same_bits(method, coarse_decoder):
+    problem, checkpoints = solid(size=[2, 1, 1 / 7], width=14, height=7, depth=1), []
+    settings = SearchSettings(method=method, solves=30, population=6).suited_to(problem)
+    decoder = coarse_decoder if METHODS[method].uses_decoder else None
+    scorer = LocalScorer(problem, decoder and decoder.on_grid(problem.shape))
+
+    def search(history):
+        def save():
+            checkpoints.append({name: values.copy() for name, values in evaluator.checkpoint().items()})
+
+        options = {"latent_size": decoder.latent_size if decoder else 0, "budget": 30, "maximise": False}
+        evaluator = Evaluator(scorer.score, decoder=decoder, history=history, before_solving=save, **options)
+        METHODS[method].search(evaluator, problem, settings, np.random.default_rng(0))
+        return evaluator.history()["objectives"].tolist(), evaluator.best().vector.tolist()
+
+    whole = search(None)
+    assert np.isfinite(whole[0]).all()
+    assert search(checkpoints[len(checkpoints) // 2]) == whole
 
 
 @pytest.mark.parametrize("levels", [[-1, 1], [-1, 0, 0.5, 1], np.linspace(-1, 1, 999)])
@@ -316,6 +385,31 @@ def test_the_vtk_has_mirrored_density_stress_and_displacement(half, tmp_path):
     moves = mesh.point_data["displacement"].reshape(9, 11, 21, 3)
     np.testing.assert_allclose(moves, moves[::-1] * [1, 1, -1])
     assert -100 * np.trapezoid(moves[:, 0, -1, 1]) / 8 == pytest.approx(problem.score(design))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"volume": 0.08},
+        {
+            "volume": 0.2,
+            "supports": [{"x": x, "y": 0, "z": z} for x in (0, 2) for z in (0, 1)],
+            "load_cases": loaded(y=1, force=[0, -1, 0]),
+        },
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_faint_members_and_a_loaded_face_are_kept_in_the_stl(changes):
+    from notes_hpc.problems.elasticity.search.optimality import optimise
+
+    problem = solid(width=20, height=10, depth=10, filter_radius=2, **changes)
+    design = problem.filtered(optimise(problem, np.zeros(problem.shape), 40).fractions)
+    made = problem.export_files(design, ["stl"], PartOptions())
+    assert made.sheet["Part"]["surface"].endswith("of its peak nearby")
+    mesh = trimesh.load(io.BytesIO(made.files["stl"]), "stl")
+    assert mesh.is_volume
+    assert mesh.volume == pytest.approx(2 * design.mean(), rel=2e-3)
+    assert made.columns["as_exported"] < problem.score(design)
 
 
 def test_a_solid_has_no_svg_and_a_uniform_one_no_part(half):

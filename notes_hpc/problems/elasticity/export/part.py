@@ -20,7 +20,7 @@ from notes_hpc.problems.elasticity.layout.description import Region
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.elasticity.response import von_mises
 from notes_hpc.problems.elasticity.structure import EDGES, Edge
-from notes_hpc.problems.elasticity.surface import surface_of
+from notes_hpc.problems.elasticity.surface import Surface, surface_of
 from notes_hpc.problems.exports import Exported
 
 _LOWER_THRESHOLDS = (0.85, 0.7, 0.55, 0.4, 0.25)  # as shares of the one that gives the design's area
@@ -164,24 +164,36 @@ def _solid(
 ) -> Exported:
     """Make a solid's STL, at a given threshold or else at the design's volume."""
     shaper = SolidShaper(design, problem.structure, problem.regions, problem.size)
-    threshold = options.threshold or shaper.threshold_for_volume(lambda one: _mirrored_cells(one, edges))
-    levels = shaper.at_threshold(threshold) if options.threshold else shaper.useful(threshold)
-    if options.threshold and not levels.max() > 0:
-        raise InputError(f"no density reaches the threshold of {threshold:g}: give a lower one")
-    whole = _mirrored_cells(levels, edges)
-    surface, pieces = surface_of(whole), ndimage.label(whole > 0)[1]
-    compliance = problem.part_compliance(shaper.covered_shares(levels))
-    has_volume = bool(options.threshold) or math.isclose(
-        surface.volume_share, shaper.design_share, rel_tol=_MAX_AREA_ERROR
-    )
-    loose = shaper.unsupported_pieces(levels)
-    fault = _fault(
-        loose, ndimage.label(levels > 0)[1], compliance, problem.score(design), has_volume=has_volume
-    )
-    if fault and not options.threshold:
-        raise _refusal(fault, "stl")
-    facts: dict[str, object] = {"surface": f"where the smoothed density is {threshold:.4g}"}
-    verdict = _Verdict(compliance, design.shape[::-1], surface.volume_share, pieces, fault)
+    design_compliance = problem.score(design)
+
+    def shaped() -> tuple[float, Surface, _Verdict]:
+        threshold = options.threshold or shaper.threshold_for_volume(lambda one: _mirrored_cells(one, edges))
+        levels = shaper.at_threshold(threshold) if options.threshold else shaper.useful(threshold)
+        if options.threshold and not levels.max() > 0:
+            raise InputError(f"no density reaches the threshold of {threshold:g}: give a lower one")
+        whole = _mirrored_cells(levels, edges)
+        surface, pieces = surface_of(whole), ndimage.label(whole > 0)[1]
+        compliance = problem.part_compliance(shaper.covered_shares(levels))
+        has_volume = bool(options.threshold) or math.isclose(
+            surface.volume_share, shaper.design_share, rel_tol=_MAX_AREA_ERROR
+        )
+        loose = shaper.unsupported_pieces(levels)
+        fault = _fault(
+            loose, ndimage.label(levels > 0)[1], compliance, design_compliance, has_volume=has_volume
+        )
+        return (
+            threshold,
+            surface,
+            _Verdict(compliance, design.shape[::-1], surface.volume_share, pieces, fault),
+        )
+
+    (threshold, surface, verdict), unit = shaped(), ""
+    if (fault := verdict.fault) and not options.threshold:
+        shaper.strengthen_faint_members(problem.filter_radius_elements)
+        (threshold, surface, verdict), unit = shaped(), " of its peak nearby"
+        if verdict.fault:
+            raise _refusal(fault, "stl")
+    facts: dict[str, object] = {"surface": f"where the smoothed density is {threshold:.4g}{unit}"}
     return _described({"stl": surface_as_stl(surface, size_mm)}, facts, verdict, options)
 
 

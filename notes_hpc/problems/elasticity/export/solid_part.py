@@ -21,6 +21,7 @@ from notes_hpc.problems.elasticity.surface import surface_of
 _MAX_SAMPLES = 2**20
 _MAX_SAMPLES_ACROSS_ELEMENT = 3
 _LEVELS_PER_ELEMENT = 0.4  # about the slope of a filtered density at an edge
+_FAINTEST_MEMBER = 0.1  # in density
 
 
 class SolidShaper:
@@ -48,12 +49,20 @@ class SolidShaper:
             )
             for bound in (self._least, self._most):
                 bound[:] = np.maximum(bound, inside) if region.fill == "solid" else np.minimum(bound, -inside)
+        self._loaded_nodes = structure.loads.any(axis=(0, -1))
         self._held = self._sampled(elements_touching(structure.fixed.any(axis=-1)))
-        self._needed = self._sampled(
-            elements_touching(structure.loads.any(axis=(0, -1))) | structure.passive_solid
-        )
+        self._needed = self._sampled(elements_touching(self._loaded_nodes) | structure.passive_solid)
         if structure.element_weights is not None:  # under gravity, whatever stands on a support is loaded
             self._needed |= self._held
+
+    def strengthen_faint_members(self, filter_radius_elements: float) -> None:
+        """Measure each density against the peak nearby, and put a skin under every loaded face."""
+        window = 2 * max(round(0.4 * filter_radius_elements * self._across), 1) + 1
+        peaks = np.maximum(ndimage.maximum_filter(self._densities, window), _FAINTEST_MEMBER)
+        relative = np.minimum(self._densities / ndimage.gaussian_filter(peaks, 0.3 * window), 1)
+        centres = (np.indices(relative.shape) + 0.5) / self._across
+        nearness = ndimage.map_coordinates(self._loaded_nodes, centres, output=float, order=1)
+        self._densities = np.where(nearness > 0.999 - 0.5 / self._across, 1.0, relative)
 
     def at_threshold(self, threshold: float) -> Floats:
         """Give everything at least as dense as `threshold`, whether or not it holds together."""

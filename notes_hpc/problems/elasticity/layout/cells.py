@@ -80,8 +80,15 @@ def _inside_mesh(content: bytes, name: str, grid: Grid) -> str:
     """Count, with their signs, the faces that a ray along x crosses on its way to each element's centre."""
     import trimesh
 
-    mesh: Any = trimesh.load_mesh(io.BytesIO(content), "stl")
-    if not (len(mesh.faces) and mesh.is_watertight and mesh.is_winding_consistent):
+    try:
+        mesh: Any = trimesh.load_mesh(io.BytesIO(content), "stl")
+    except ValueError as error:
+        raise InputError(f"{name} is damaged, or not an STL file ({error})") from None
+    # Closed means that each edge is run as often one way as the other, so bodies may touch.
+    there, back = (
+        np.sort(mesh.edges @ order) for order in ([len(mesh.vertices), 1], [1, len(mesh.vertices)])
+    )
+    if not (len(mesh.faces) and np.array_equal(there, back)):
         raise InputError(f"{name} is not an STL of a closed surface, so it has no inside")
     mesh.vertices = mesh.vertices * np.divide(grid.counts, grid.size) - 0.5 + _NUDGE_ELEMENTS
     depth, height, width = grid.shape
