@@ -38,11 +38,13 @@ def converge(
     sloping wall, several times the last change is still to come, so that must be smaller.
     """
     last_allowed = _LAST_CHANGE / 2 if is_slow else _LAST_CHANGE
+    earlier_allowed, last = _LAST_CHANGE if is_erratic else TOLERANCE, math.inf
     scores = [scores_of(amplitudes := solve(truncation := min(first, limit)))]
     while len(scores) < _MOST_TRUNCATIONS and (finer := math.ceil(GROWTH * truncation)) <= limit:
         scores.append(scores_of(amplitudes := solve(truncation := finer)))
-        if len(scores) >= LEAST_TRUNCATIONS:
-            earlier, last = (np.abs(change).max() for change in np.diff(scores[-3:], axis=0))
-            if last <= last_allowed and earlier <= (_LAST_CHANGE if is_erratic else TOLERANCE):
-                return Converged(amplitudes, truncation)
+        earlier, last = last, np.abs(scores[-1] - scores[-2]).max()
+        if last <= last_allowed and earlier <= earlier_allowed:
+            return Converged(amplitudes, truncation)
+        if last > earlier_allowed and math.ceil(GROWTH * math.ceil(GROWTH * truncation)) > limit:
+            break  # the one truncation that is left is the dearest, and could no longer show convergence
     return Converged(np.full_like(amplitudes, math.nan), truncation)
