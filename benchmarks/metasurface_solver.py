@@ -1,13 +1,14 @@
 """Time and check `Metasurface` beside compiled fmmax, in one run, by process CPU time on one core.
 
-Run it with `taskset -c 0 ./pixiw run --environment checks python benchmarks/metasurface_solver.py`, which
-keeps JAX to one thread. fmmax works in double precision with its formulation JONES_DIRECT_FOURIER. It uses no
-mirror, and gives both polarisations at once.
+Run it with `taskset -c 0 ./pixiw run --environment checks python benchmarks/metasurface_solver.py speed`,
+which keeps JAX to one thread. fmmax works in double precision with its formulation JONES_DIRECT_FOURIER. It
+uses no mirror, and gives both polarisations at once.
 """
 
 import argparse
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import fmmax
@@ -17,17 +18,19 @@ import numpy as np
 from imageruler import imageruler
 from threadpoolctl import threadpool_limits
 
-from notes_hpc import Metasurface, open_results
+from notes_hpc import Metasurface
 from notes_hpc.arrays import Floats
+from notes_hpc.files.designs import read_designs
 
 jax.config.update("jax_enable_x64", True)
 
+RECORDS = Path(__file__).parents[1] / "jobs/metasurfaces/records"
 USUAL = {"wavelength_nm": 1050, "period_nm": (1370.678, 525), "cells": (118, 45), "material": 3.45}
 CASES: dict[str, dict[str, Any]] = {
-    "oblique": {"incidence_deg": -15, "mirror": "y"},
-    "conical": {"incidence_deg": -15, "azimuth_deg": 30, "material": 2.4, "polarisation": "TE"},
-    "absorbing": {"material": (3.45, 0.1), "mirror": "y"},
-    "low-index": {"material": 1.6, "thickness_nm": 900, "mirror": "y"},
+    "oblique": {"incidence_deg": -4, "mirror": "y"},
+    "conical": {"incidence_deg": -4, "azimuth_deg": 30},
+    "absorbing": {"material": (3.45, 0.03), "mirror": "y"},
+    "low-index": {"material": 1.6, "thickness_nm": 1500, "mirror": "y"},
 }
 
 
@@ -83,7 +86,7 @@ def best_ms(solve: Callable[[Floats], Any], design: Floats, passes: int) -> floa
     return min(times[1:])
 
 
-def speed(terms: int, passes: int) -> None:
+def speed(terms: int, passes: int = 2) -> None:
     design, peer = two_posts(), by_fmmax(Metasurface(**USUAL), terms)
     peer_ms = [best_ms(jax.jit(one), design, passes) for one in (peer, jax.value_and_grad(peer))]
     print(f"ms at {terms} terms, for the value and with its gradient")
@@ -98,38 +101,38 @@ def speed(terms: int, passes: int) -> None:
         print(f"mirror = {mirror!s:7}", *cells, sep="", flush=True)
 
 
-def agreement(terms: int, cases: list[str]) -> None:
+def wedge() -> Floats:
+    """Draw a triangle whose width along y grows with x, which is a blazed grating at a low index."""
+    x, y = np.ogrid[:118, -22:23]
+    return (abs(y) < 22.5 * (x + 0.5) / 118).astype(float)
+
+
+def agreement(terms: int) -> None:
     print(f"efficiency   converged  fmmax at {terms} terms")
-    for name in cases:
-        problem, design = Metasurface(**USUAL | CASES[name]), two_posts()
+    [deflector] = read_designs(RECORDS / "127nm.npz", (118, 45)).designs
+    for name, changes in CASES.items():
+        problem, design = Metasurface(**USUAL | changes), wedge() if name == "low-index" else deflector
         own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms))(design)
         print(f"{name:12}{own:10.4f}{peer:10.4f}", flush=True)
 
 
-def judge(terms: int, store: str) -> None:
-    """Score and measure the best design at each width in a store of jobs/metasurfaces/leaderboard.toml."""
-    results, peer = open_results(store), jax.jit(by_fmmax(Metasurface(**USUAL), terms))
-    print(f"width, nm  objective  fmmax at {terms} terms; imageruler's solid and void, in cells")
-    for width_nm, runs in results.table().groupby("narrowest_feature_nm"):
-        best = runs.loc[runs["objective"].idxmax()]
-        design = results.design(best["run"]).astype(float)
+def records(terms: int) -> None:
+    peer = jax.jit(by_fmmax(Metasurface(**USUAL), terms))
+    print(f"design     fmmax at {terms} terms; imageruler's solid and void, in cells")
+    for path in sorted(RECORDS.glob("*.npz")):
+        [design] = read_designs(path, (118, 45)).designs
         widths = imageruler.minimum_length_scale(design > 0.5, periodic=(True, True))
-        print(f"{width_nm:9.1f}{best['objective']:11.4f}{peer(design):10.4f}  {widths}", flush=True)
+        print(f"{path.name:10}{peer(design):8.4f}  {widths}", flush=True)
 
 
 def main() -> None:
+    parts = {"speed": speed, "agreement": agreement, "records": records}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
     parser.add_argument("--terms", type=int, default=400)
-    parser.add_argument("--passes", type=int, default=2, help="of the timing; 0 skips it")
-    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES), help="to check")
-    parser.add_argument("--store", help="whose best designs fmmax and imageruler should judge")
     options = parser.parse_args()
     with threadpool_limits(1):
-        if options.passes:
-            speed(options.terms, options.passes)
-        if options.store:
-            judge(options.terms, options.store)
-        agreement(options.terms, options.cases)
+        parts[options.part](options.terms)
 
 
 if __name__ == "__main__":
