@@ -45,8 +45,13 @@ class Solves(Protocol):
     def best_rank(self) -> Rank:
         """The rank of the design that the run would report now, which may be infeasible."""
 
-    def losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]:
-        """Score as many (batch, size) vectors as the budget allows, and give them with their losses."""
+    def losses(
+        self, vectors: Floats, space: str, *, confirm: bool = False
+    ) -> tuple[Floats | Singles, Floats]:
+        """Score as many (batch, size) vectors as the budget allows, and give them with their losses.
+
+        With `confirm`, the best is solved finely even if its coarse loss sets no record.
+        """
 
     def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
         """Give the losses and gradients of as many (batch, size) vectors as the budget allows.

@@ -142,9 +142,11 @@ class Evaluator:
             return Rank()
         return Rank(max((0.0, *self._best.constraints)), self._sign * self._best.objective)
 
-    def losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
+    def losses(
+        self, vectors: Floats, space: str = "latent", *, confirm: bool = False
+    ) -> tuple[Vectors, Floats]:
         """Do as `constrained_losses`, but leave out the constraints."""
-        scored, values = self.constrained_losses(vectors, space)
+        scored, values = self.constrained_losses(vectors, space, confirm=confirm)
         return scored, values[:, 0]
 
     def gradients(self, vectors: Floats, space: str, *, draft: bool = False) -> tuple[Floats, Floats]:
@@ -152,11 +154,13 @@ class Evaluator:
         values, gradients = self.constrained_gradients(vectors, space, draft=draft)
         return values[:, 0], gradients[:, 0]
 
-    def constrained_losses(self, vectors: Floats, space: str = "latent") -> tuple[Vectors, Floats]:
+    def constrained_losses(
+        self, vectors: Floats, space: str = "latent", *, confirm: bool = False
+    ) -> tuple[Vectors, Floats]:
         """Score as many vectors as the budget allows, and give them as scored, with (batch, 1 + m) values.
 
         Each row is a loss to minimise, followed by the constraints. A batch's values are all of one fidelity,
-        so that they can be ranked. A lone vector's are the fine ones if it was worth confirming.
+        so that they can be ranked. A lone vector's are the fine ones if it set a record, or with `confirm`.
         """
         affordable = vectors[: self.remaining]
         scored: Vectors = affordable.astype(np.float32) if space in LATENT_SPACES else affordable
@@ -166,7 +170,7 @@ class Evaluator:
         leader, is_lone = order_of(values)[0], len(vectors) == 1
         # A coarse record may be an artefact, so it must not keep a polished design from being confirmed.
         to_beat = max(self._best_coarse, self.best_rank) if is_lone else self._best_coarse
-        if (rank := Rank.of(values[leader])) < to_beat:
+        if (rank := Rank.of(values[leader])) < to_beat or confirm:
             self._best_coarse = min(self._best_coarse, rank)
             confirmed = self._answer(scored[[leader]], Query(space, fidelity="fine"))
             return scored, confirmed if is_lone else values

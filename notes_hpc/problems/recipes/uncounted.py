@@ -24,7 +24,7 @@ class UncountedSolves:
         self.state: NamedArrays = {}
         self.design, self.objective = np.zeros(problem.shape), np.nan
 
-    def losses(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
+    def losses(self, vectors: Floats, space: str, *, confirm: bool = False) -> tuple[Floats, Floats]:
         """Score one vector's design."""
         cells, values, _ = scalars.split(self._problem.scalars, vectors[0])
         [self.design] = self._space_of(self._problem, space).designs(cells[None])

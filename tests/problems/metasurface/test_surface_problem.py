@@ -176,3 +176,15 @@ def test_the_kept_design_scores_what_fmmax_gives_and_keeps_its_limits():
     [row] = evaluate(folder / "leaderboard.toml", folder / "records/81nm.npz", metrics=True).itertuples()
     assert row.objective == pytest.approx(0.9890, abs=0.003)  # by fmmax 1.7.1 at 400 terms
     assert row.meets_limits and row.converged
+
+
+def test_a_search_under_auto_reports_the_converged_figure_of_its_design(tmp_path):
+    problem = (
+        SMALL | LIMITS | {"kind": "metasurface", "material": 1.8, "thickness_nm": 700, "cells": [36, 15]}
+    )
+    run({"problem": problem, "search": {"solves": 120}}, out=tmp_path, executor="serial")
+    results = open_results(tmp_path)
+    [row] = results.table().itertuples()
+    made = Metasurface(**{name: value for name, value in problem.items() if name != "kind"}, terms=500)
+    assert row.converged and row.objective > 0.3
+    assert row.objective == pytest.approx(made.evaluate([results.design(row.run)])[0], abs=3e-3)

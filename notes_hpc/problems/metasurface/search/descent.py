@@ -10,7 +10,7 @@ from notes_hpc.problems.density.filtering import Filter
 from notes_hpc.problems.density.mirrors import symmetrised
 from notes_hpc.problems.metasurface.physics import SurfacePhysics
 from notes_hpc.problems.metasurface.search.polish import Polish
-from notes_hpc.problems.metasurface.search.spaces import FILLS, ROUGH_FILLS
+from notes_hpc.problems.metasurface.search.spaces import FILLS, FINE_FILLS, ROUGH_FILLS
 from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Loss, Options, Solves, lbfgs, loss_in
 from notes_hpc.problems.scalars import random_angles
 
@@ -30,7 +30,8 @@ _STAGES = (
     _Stage(24, 1500, 30, ROUGH_FILLS, 0.015),
     _Stage(24, 3000, 25, FILLS, 0.003),
 )
-_POLISH_STEPS, _FURTHER_POLISH_STEPS = 30, 60  # the second for a design that may beat its rival
+_POLISH_STEPS, _FURTHER_POLISH_STEPS, _FINE_POLISH_STEPS = 30, 40, 6
+_CONTENDING_SHARE, _FINE_SHARES = 0.003, (0.015, 0.005, 0.001)  # behind the best, for each further polish
 _SKETCH_SHARE, _SKETCH_POLISH_STEPS = 0.65, 10
 _RADII_PER_WAVELENGTH = 6  # in the denser material, where no limit sets the filter's radius
 _NOISE_WAVELENGTHS = (0.1, 0.35)  # the range of a random field's blur, in the denser material
@@ -113,12 +114,29 @@ def descend(problem: SurfacePhysics, solves: Solves, start: Start, rival: float)
         problem, _at_angles(loss_in(FILLS, solves), start), cone.smoothed(start.densities) - 0.5, loss
     )
     polish.retouch(_POLISH_STEPS)
-    if polish.loss < rival + _STAGES[-1].slack * abs(rival) < math.inf:
+    is_record = _finish(problem, solves, polish, start)
+    end = Start(0, polish.design, start.angles)
+    if is_record or not math.isfinite(polish.loss):  # the budget may have ended before the design was scored
+        _, losses = solves.losses(np.append(end.densities, end.angles)[None], FILLS, confirm=is_record)
+        return Found(end.as_vector(), float(losses[0]) if len(losses) else math.inf)
+    return Found(end.as_vector(), polish.loss)
+
+
+def _finish(problem: SurfacePhysics, solves: Solves, polish: Polish, start: Start) -> bool:
+    """Polish further while the design may beat the run's best, and say whether it seems to."""
+
+    def is_within(share: float) -> bool:
+        return polish.loss < solves.least_loss + share * abs(np.nan_to_num(solves.least_loss))
+
+    if is_within(_CONTENDING_SHARE):
         polish.retouch(_FURTHER_POLISH_STEPS)
-    _, losses = solves.losses(np.append(polish.design, start.angles)[None], FILLS)
-    return Found(
-        Start(0, polish.design, start.angles).as_vector(), float(losses[0]) if len(losses) else math.inf
-    )
+    # A polish tunes resonances to its truncation. Retuned at a finer one, they also converge sooner.
+    if problem.terms == "auto" and is_within(_CONTENDING_SHARE / 3):
+        polish.follow(_at_angles(loss_in(FINE_FILLS, solves), start))
+        for share in _FINE_SHARES:
+            if is_within(share):
+                polish.retouch(_FINE_POLISH_STEPS)
+    return is_within(0)
 
 
 def sketch(problem: SurfacePhysics, solves: Solves, start: Start) -> Start:

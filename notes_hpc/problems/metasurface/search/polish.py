@@ -38,6 +38,11 @@ class Polish:
             else:  # so that the next step tries another move
                 self._gradient = self._gradient * (trial == design)
 
+    def follow(self, loss_of: Loss) -> None:
+        """Carry on under another loss, such as a finer solve's."""
+        self._loss_of, self._moves = loss_of, _FIRST_MOVES // 2
+        self.loss, self._gradient = loss_of(self.design)
+
     def _try(self, trial: Floats) -> bool:
         loss, gradient = self._loss_of(trial)
         if is_better := loss < self.loss:

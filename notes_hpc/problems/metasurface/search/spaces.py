@@ -12,8 +12,9 @@ from notes_hpc.problems.metasurface.resolution import search_terms
 from notes_hpc.problems.optics.problem import fills_of
 from notes_hpc.problems.optimisers import Space
 
-FILLS, ROUGH_FILLS = "fills", "fills, rough"  # a descent follows the second to near an optimum
-_SOFTNESS = {FILLS: 0.01, ROUGH_FILLS: 0.05}  # of a worst case, in its score
+ROUGH_FILLS, FILLS, FINE_FILLS = "fills, rough", "fills", "fills, fine"  # a descent follows each in turn
+_SOFTNESS = {ROUGH_FILLS: 0.05, FILLS: 0.01, FINE_FILLS: 0.01}  # of a worst case, in its score
+_FINE_FACTOR = 2.25  # times the search's terms
 _ROUGH_SHARE = 0.5  # of the search's terms
 
 
@@ -39,6 +40,8 @@ def _with_gradient(problem: SurfacePhysics, name: str, vector: Floats) -> tuple[
     if name == ROUGH_FILLS:
         rough = int(_ROUGH_SHARE * max(map(search_terms, objective.stacks)))
         objective = objective.at_terms(min(rough, problem.stack.terms))
+    elif name == FINE_FILLS:
+        objective = objective.at_terms(int(_FINE_FACTOR * problem.stack.terms))
     value, by_fills, by_thickness_nm = objective.with_gradient(
         fills.reshape(problem.shape), _SOFTNESS.get(name, 0.0)
     )
