@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from notes_hpc.postprocess.exporting import export
     from notes_hpc.problems.base import Cost, Problem
     from notes_hpc.problems.dataset import DatasetRecipe, Samples
+    from notes_hpc.problems.density.problem import DensityProblem
+    from notes_hpc.problems.density.projection import Projection
     from notes_hpc.problems.elasticity.problem import ElasticStructure, MBBBeam
     from notes_hpc.problems.metagrating.problem import Metagrating
     from notes_hpc.problems.metasurface.problem import Metasurface
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Cost",
     "DatasetRecipe",
+    "DensityProblem",
     "ElasticStructure",
     "InputError",
     "MBBBeam",
     "Metagrating",
     "Metasurface",
     "Problem",
+    "Projection",
     "RunError",
     "Samples",
     "analyse",
@@ -42,12 +46,14 @@ __all__ = [
 _HOMES = {
     "Cost": "problems.base",
     "DatasetRecipe": "problems.dataset",
+    "DensityProblem": "problems.density.problem",
     "ElasticStructure": "problems.elasticity.problem",
     "InputError": "errors",
     "MBBBeam": "problems.elasticity.problem",
     "Metagrating": "problems.metagrating.problem",
     "Metasurface": "problems.metasurface.problem",
     "Problem": "problems.base",
+    "Projection": "problems.density.projection",
     "RunError": "errors",
     "Samples": "problems.dataset",
     "analyse": "postprocess.analysing",

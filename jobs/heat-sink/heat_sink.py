@@ -3,13 +3,11 @@
 import numpy as np
 from pydantic import Field
 from scipy.linalg import solveh_banded
-from scipy.optimize import brentq
-from scipy.special import expit
 
-from notes_hpc import Cost, Problem
+from notes_hpc import Cost, DensityProblem
 
 
-class HeatSink(Problem):
+class HeatSink(DensityProblem):
     maximise = False
     objective_name = "mean temperature"
 
@@ -21,28 +19,10 @@ class HeatSink(Problem):
     def shape(self):
         return self.cells, self.cells
 
-    def project(self, logits):
-        """Shift each design's logits until it holds exactly the copper that there is."""
-        return np.array([self._fill(one) for one in self.as_batch(logits, "logits")])
-
-    def evaluate(self, designs):
-        return np.array([self._solve(one)[0] for one in self.as_batch(designs, "designs", fractions=True)])
-
-    def evaluate_logits_with_gradient(self, logits):
-        fills = self.project(logits)
-        temperatures, by_fill = map(np.array, zip(*map(self._solve, fills), strict=True))
-        slopes = fills * (1 - fills)
-        by_shift = (by_fill * slopes).sum((1, 2), keepdims=True) / slopes.sum((1, 2), keepdims=True)
-        return temperatures, slopes * (by_fill - by_shift)
-
     def cost(self):
         return Cost(seconds=4e-4 + 4e-10 * self.cells**4, memory_bytes=16 * self.cells**3)
 
-    def _fill(self, logits):
-        reach = abs(logits).max() + 10
-        return expit(logits + brentq(lambda shift: expit(logits + shift).mean() - self.volume, -reach, reach))
-
-    def _solve(self, fill):
+    def solve(self, fill):
         """Finite volumes for -div(k grad T) = 1. Gives the mean of T, and its gradient by the fills."""
         n = self.cells
         resistance = 1 / (1 + (self.contrast - 1) * fill**3)  # the cube makes grey cells a poor buy

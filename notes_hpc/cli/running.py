@@ -83,6 +83,7 @@ def _conclude(work: "Work") -> None:
         table = summary.summarise(runs)
         print(text.as_columns(table.rename(columns=summary.short_name)))
         summary.warn_of_failed_solves(runs)
+        summary.warn_of_infeasible_runs(runs)
         if len(work.runs) == len(work.all_runs):
             picture = work.store.root / "best.png"
             work.store.write(picture, summary.picture_best(table, runs, Results(work.store), problems))

@@ -13,6 +13,7 @@ from notes_hpc.errors import InputError
 from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import Samples
+from notes_hpc.problems.ranking import violation_of
 from notes_hpc.results import record
 from notes_hpc.results.store import Store
 from notes_hpc.settings import read_file
@@ -22,7 +23,7 @@ class Outcome(NamedTuple):
     """A finished run's design, objective and problem."""
 
     design: Singles
-    objective: float
+    objective: float  # NaN if the design breaks a constraint
     problem: dict[str, Any]  # its settings, with its kind
 
 
@@ -33,7 +34,8 @@ def read_outcome(store: Store, run_id: str) -> Outcome:
     settings = {
         key.partition(".")[2]: value for key, value in run["settings"].items() if key.startswith("problem.")
     }
-    return Outcome(design.astype(np.float32), run["row"]["objective"], settings)
+    objective = np.nan if violation_of(run["row"]) else run["row"]["objective"]
+    return Outcome(design.astype(np.float32), objective, settings)
 
 
 def as_samples(

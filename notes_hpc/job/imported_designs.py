@@ -189,5 +189,7 @@ def _condition_rows(samples: Samples) -> list[tuple[tuple[str, float], ...]]:
 def _scored(samples: Samples, problems: list[Problem]) -> Samples:
     if not problems:
         return samples
-    scores = [problem.score(design) for problem, design in zip(problems, samples.designs, strict=True)]
+    scores = [
+        problem.feasible_score(design) for problem, design in zip(problems, samples.designs, strict=True)
+    ]
     return replace(samples, objectives=np.array(scores))

@@ -12,6 +12,8 @@ from notes_hpc.job.sweep import expand, sections
 from notes_hpc.numerics.collector import collector_paused
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import Kind
+from notes_hpc.problems.ranking import FEASIBILITY_COLUMNS
+from notes_hpc.results.reader import RESERVED_NAMES
 from notes_hpc.search.methods import METHODS, SearchSettings
 from notes_hpc.settings import digest, files_located_by, read_file, within
 
@@ -87,4 +89,6 @@ class _Resolver:
 
         with files_located_by(locate):
             problem = kind.problem(table)
+        if taken := {*RESERVED_NAMES, *FEASIBILITY_COLUMNS}.intersection(problem.constraint_names):
+            raise InputError(f"the constraint {min(taken)!r} has the name of one of the store's own columns")
         return kind._replace(source_digest=digest(" ".join(digests).encode())), problem

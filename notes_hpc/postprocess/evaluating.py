@@ -85,8 +85,10 @@ def listed_files(names: Iterable[str | Path]) -> list[Path]:
 
 
 def _scores(problem: Problem | None, design: Floats, *, metrics: bool) -> Labels:
-    objective = problem.score(design) if problem else 0.0
+    objective, *constraints = problem.score_with_constraints(design).tolist() if problem else [0.0]
     scores: Labels = {"objective": objective, "fill": float(design.mean())}
+    if problem:
+        scores |= problem.constraint_columns(constraints)
     if problem and metrics and math.isfinite(objective):
         try:
             scores |= problem.assess(design.copy(), objective)

@@ -18,6 +18,7 @@ from notes_hpc.postprocess.export_folder import ExportFolder
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.exports import Exported, ExportOptions
 from notes_hpc.problems.kinds import built_in, built_in_classes
+from notes_hpc.problems.ranking import FEASIBILITY_COLUMNS, violation_of
 from notes_hpc.report.study import Condition, Study
 from notes_hpc.results.captions import qualifiers
 from notes_hpc.results.reader import Results
@@ -81,7 +82,9 @@ def export(
             problem = study.device(condition, run)
         except InputError:  # the run's indices still describe the device, without its materials' names
             problem = condition.physics and condition.physics.with_scalars(row)
-        rivals = {other["row"]["run"] for group in condition.groups for other in group.runs} - {row["run"]}
+        rivals = {other["row"]["run"] for group in condition.all_groups for other in group.runs} - {
+            row["run"]
+        }
         if not runs:
             superseded += [
                 old for old in target.records if old.run_id in rivals and old.best_among == best_among
@@ -96,6 +99,12 @@ def export(
             made = _export(Results(study.store).design(row["run"]), problem, wanted and wanted | present, own)
         if made.warning:
             say(f"{condition.label}: {made.warning}")
+        if violation := violation_of(row):
+            verdict = (
+                f"run {row['run']} found no feasible design, and this one's violation is {violation:.3g}"
+            )
+            say(f"{condition.label}: {verdict}")
+            made = made._replace(sheet={"NOT FEASIBLE": {"warning": verdict}} | made.sheet)
         if problem and not built_in(condition.kind):  # the subclass's own objective would need its code
             renamed = {"as_exported": f"{problem.objective_name}_as_exported"}
             note = f"the scores above are the built-in {condition.physics_kind}'s, and not this class's own"
@@ -111,6 +120,7 @@ def export(
         contents |= {f"{stem}.{suffix}": content for suffix, content in files.items()}
         names = {"condition": condition.label, "run": row["run"], "objective": row["objective"]}
         names |= {name: value for name, value in qualifiers(row).items() if name.startswith("objective")}
+        names |= {name: row[name] for name in FEASIBILITY_COLUMNS if "constraints" in run}
         rows.append(names | made.columns | {"files": f"{target.path / stem}.{{{','.join(files)}}}"})
     target.write(contents, replaced, superseded)
     return pd.DataFrame(rows, columns=sorted({key: None for row in rows for key in row}, key="files".__eq__))
@@ -118,16 +128,17 @@ def export(
 
 def choose_runs(study: Study, names: Sequence[str]) -> list[tuple[Condition, Attributes]]:
     """Give the runs whose ids start with `names`, or else each condition's best, with their conditions."""
-    if not study.conditions:
+    if not study.all_conditions:
         raise InputError(f"{study.store.root} has no finished run")
     named = {
         run["row"]["run"]: (condition, run) for condition, run in (_named(study, name) for name in names)
     }
-    return list(named.values()) or [(condition, condition.best_run) for condition in study.conditions]
+    return list(named.values()) or [(condition, condition.best_run) for condition in study.all_conditions]
 
 
 def _named(study: Study, name: str) -> tuple[Condition, Attributes]:
-    finished = {run["row"]["run"]: (group.condition, run) for group in study.groups for run in group.runs}
+    groups = study.groups + study.infeasible
+    finished = {run["row"]["run"]: (group.condition, run) for group in groups for run in group.runs}
     matches = [name] if name in finished else [run_id for run_id in finished if run_id.startswith(name)]
     if len(matches) != 1:
         raise InputError(

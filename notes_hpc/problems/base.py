@@ -1,5 +1,6 @@
 """What the rest of the package may know about a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -52,6 +53,9 @@ class Problem(Settings, ABC):
 
     maximise: ClassVar[bool]
     objective_name: ClassVar[str] = "objective"
+    # The table columns of m values that a feasible design keeps at or under 0. With any, `evaluate` gives
+    # (batch, 1 + m) values, the objective first, and the gradients have shape (batch, 1 + m, *shape).
+    constraint_names: ClassVar[tuple[str, ...]] = ()
     code_settings: ClassVar[tuple[str, ...]] = ()  # those that can load code, which a report never applies
     revision: ClassVar[int] = 1  # raise it when results change, so that stored runs are not reused
     shipped_decoder: ClassVar[str | None] = None
@@ -79,15 +83,6 @@ class Problem(Settings, ABC):
     def corners(self) -> int:
         """The number of solves that one design's objective takes. Each counts against a budget."""
         return 1
-
-    @property
-    def constraint_names(self) -> tuple[str, ...]:
-        """The table columns of the values that a feasible design keeps at or under 0.
-
-        With m of them, `evaluate` gives (batch, 1 + m) values, of which the objective is the first, and
-        `evaluate_logits_with_gradient` gives the same with (batch, 1 + m, *shape) gradients.
-        """
-        return ()
 
     @property
     def gradient_solves(self) -> int:
@@ -161,6 +156,11 @@ class Problem(Settings, ABC):
     def score(self, design: ArrayLike) -> float:
         """Give one design's objective, or NaN if its solve fails."""
         return float(self.score_with_constraints(design)[0])
+
+    def feasible_score(self, design: ArrayLike) -> float:
+        """Give one design's objective, or NaN if its solve fails or it breaks a constraint."""
+        values = self.score_with_constraints(design)
+        return math.nan if violations(values[1:]) else float(values[0])
 
     def evaluate_logits_with_gradient(self, logits: ArrayLike) -> tuple[Floats, Floats]:
         """Give the objective of each projected design, and its gradient by the (batch, *shape) logits."""

@@ -27,7 +27,7 @@ class Samples:
     """Training designs, each with its objective, family and conditions."""
 
     designs: Singles  # (count, *shape) in [0, 1]: what a decoder learns to draw
-    objectives: Floats
+    objectives: Floats  # NaN for a design that was not solved, or that breaks a constraint
     families: Integers  # near copies share a number, and stay on one side of the validation split
     conditions: dict[str, Floats]  # the settings at which each design was optimised; NaN where unknown
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Cost, Problem
+from notes_hpc.problems.optimisers import GRADIENT_SOLVES
 from notes_hpc.settings import brief, unknown
 
 _BUILT_IN = {
@@ -17,6 +18,7 @@ _BUILT_IN = {
     "mbb": "notes_hpc.problems.elasticity.problem:MBBBeam",
     "elasticity": "notes_hpc.problems.elasticity.problem:ElasticStructure",
 }
+_MAX_CONSTRAINTS = 32
 
 
 class Kind(NamedTuple):
@@ -40,7 +42,20 @@ class Kind(NamedTuple):
                 raise InputError(f"shape must be a property, a tuple of positive int, not {brief(shape)}")
             if not (isinstance(cost, Cost) and isinstance(cost.seconds, int | float)):
                 raise InputError(f"cost() must give a notes_hpc.Cost, in plain numbers, not {brief(cost)}")
+            _check_constraints(problem)
         return problem
+
+
+def _check_constraints(problem: Problem) -> None:
+    names, solves = problem.constraint_names, problem.gradient_solves
+    are_names = isinstance(names, tuple) and all(isinstance(one, str) and one.isidentifier() for one in names)
+    if not are_names or len(set(names)) < len(names) or len(names) > _MAX_CONSTRAINTS:
+        raise InputError(
+            f"constraint_names must be a tuple of at most {_MAX_CONSTRAINTS} different names, made of"
+            f" letters, digits and _, not {brief(names)}"
+        )
+    if type(solves) is not int or solves < GRADIENT_SOLVES:
+        raise InputError(f"gradient_solves must be an int of at least {GRADIENT_SOLVES}, not {brief(solves)}")
 
 
 def built_in(name: str) -> type[Problem] | None:
@@ -62,6 +77,19 @@ def physics_of(problem_class: type[Problem]) -> str:
                 members = problem_class.device_members
                 return name if all(getattr(problem_class, m) is getattr(base, m) for m in members) else ""
     return ""
+
+
+def knows_constraints(problem: Problem, hook: str) -> bool:
+    """Say whether the search that `hook` gives was written for the problem's constraints, if it has any.
+
+    A built-in physics' own searches know nothing of those that a user's subclass adds.
+    """
+
+    def is_built_in(name: str) -> bool:
+        owner = next(base for base in type(problem).__mro__ if name in vars(base))
+        return owner.__module__.startswith("notes_hpc.")
+
+    return not problem.constraint_names or is_built_in("constraint_names") or not is_built_in(hook)
 
 
 def resolved_settings(labels: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -88,6 +88,12 @@ class Found(NamedTuple):
     vector: Floats
     loss: float
     violation: float = 0.0
+
+    @classmethod
+    def of(cls, vector: Floats, values: Floats) -> Self:
+        """Describe a vector by its (1 + m,) loss and constraints."""
+        rank = Rank.of(values)
+        return cls(vector, rank.loss, rank.violation)
 
     @property
     def rank(self) -> Rank:

@@ -44,8 +44,10 @@ def write_report(
         sections = _sections(study, models, rescored, usages) | {"devices": devices.figures(study, faults)}
         figures = _write_figures(folder / "figures", sections)
 
-    settings = pd.DataFrame([group.runs[0]["settings"] for group in rows])
-    summary = pd.concat([pd.DataFrame(list(rows.values())), settings], axis=1)
+    infeasible = tables.infeasible_rows(study)
+    listed = rows | {group: row for group, row in infeasible.items() if not group.left_out}
+    settings = pd.DataFrame([group.runs[0]["settings"] for group in listed])
+    summary = pd.concat([pd.DataFrame(list(listed.values())), settings], axis=1)
     write(folder / "summary.csv", as_csv(summary).encode())
     cpu_seconds = [run["row"].get("cpu_seconds") for run in study.runs]
     page = _template().render(
@@ -57,6 +59,7 @@ def write_report(
         wall_seconds=sum(run["row"]["seconds"] for run in study.runs),
         cpu_seconds=sum(cpu_seconds) if None not in cpu_seconds else None,
         unreliable=[row for row in rows.values() if row["failed_solves_share"] >= _NOTABLE_FAILED_SHARE],
+        infeasible=list(infeasible.values()),
         jobs=status.jobs,
         kinds=[_kind(kind, groups_of(conditions), rows) for kind, conditions in study.kinds.items()],
         has_notes=bool(beside),
@@ -86,7 +89,10 @@ def _kind(kind: str, groups: list[SeedGroup], rows: dict[SeedGroup, tables.Row])
 def _sections(
     study: Study, models: list[StoredModel], rescored: TrainingBests, usages: list[Usage]
 ) -> Sections:
-    sections: Sections = {"utilisation": charts.utilisation(usages)}
+    sections: Sections = {
+        "utilisation": charts.utilisation(usages),
+        "infeasible": pictures.nearest_misses(study),
+    }
     if not study.groups:
         return sections
     palette = drawing.Palette(group.label for group in study.groups)

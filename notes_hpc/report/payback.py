@@ -47,7 +47,7 @@ def compare_with_topopt(study: Study) -> dict[SeedGroup, TimesToTarget]:
     rivals: dict[SeedGroup, SeedGroup] = {}
     for condition in study.conditions:
         if topopts := [group for group in condition.groups if group.method == "topopt"]:
-            strongest = max(topopts, key=lambda group: group.sign * group.median)
+            strongest = min(topopts, key=lambda group: group.standing)
             rivals |= {group: strongest for group in condition.groups if group.is_notes}
     traces = read_traces(study, list({*rivals, *rivals.values()}))
     return {one: times_to_target(traces[one], traces[by], by.label, one.sign) for one, by in rivals.items()}

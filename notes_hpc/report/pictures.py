@@ -14,10 +14,11 @@ from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.errors import InputError
 from notes_hpc.job.dataset_table import recipe_part
 from notes_hpc.numerics.resampling import evenly_chosen
+from notes_hpc.problems.ranking import Rank
 from notes_hpc.problems.recipes import recipe_for
 from notes_hpc.report.drawing import WIDTH_INCHES, CaptionedFigure, columns_for, logarithmic, wrap
 from notes_hpc.report.models import StoredModel
-from notes_hpc.report.study import SeedGroup, Study, grouped
+from notes_hpc.report.study import MAX_PICTURED, SeedGroup, Study, grouped
 from notes_hpc.results.captions import caption
 
 _MAX_DESIGNS = 24
@@ -36,16 +37,28 @@ def _draw_cells(axes: Axes, design: Floats | Singles) -> None:
     axes.spines[:].set(visible=True, color="#bbbbbb")
 
 
+def _best_group(groups: list[SeedGroup]) -> SeedGroup:
+    return min(groups, key=lambda group: Rank.of_run(group.runs[0]))
+
+
 def gallery(study: Study) -> Iterator[CaptionedFigure]:
     """Draw the best designs at each pictured condition, each above its field where there is one."""
-
-    def best_group(groups: list[SeedGroup]) -> SeedGroup:
-        return max(groups, key=lambda group: group.sign * group.best["objective"])
-
     methods = [grouped(condition.groups, lambda group: group.method).values() for condition in study.pictured]
-    groups, whose = [best_group(alike) for by_method in methods for alike in by_method], "each method's"
+    groups, whose = [_best_group(alike) for by_method in methods for alike in by_method], "each method's"
     if len(groups) > _MAX_DESIGNS:
-        groups, whose = [best_group(condition.groups) for condition in study.pictured], "the"
+        groups, whose = [_best_group(condition.groups) for condition in study.pictured], "the"
+    yield _designs(study, groups, "gallery", f"At each condition, {whose} best design")
+
+
+def nearest_misses(study: Study) -> Iterator[CaptionedFigure]:
+    """Draw the design that came nearest, at some of the conditions where no run was feasible."""
+    missed = [condition for condition in study.all_conditions if not condition.groups]
+    if shown := evenly_chosen(missed, MAX_PICTURED):
+        groups = [_best_group(one.infeasible) for one in shown]
+        yield _designs(study, groups, "infeasible", "Where no run was feasible, the design that came nearest")
+
+
+def _designs(study: Study, groups: list[SeedGroup], name: str, subject: str) -> CaptionedFigure:
     columns = columns_for(len(groups))
     rows, scale = math.ceil(len(groups) / columns), 1.4 if columns < 3 else 1
     fields = any(group.condition.physics for group in groups)
@@ -66,9 +79,7 @@ def gallery(study: Study) -> Iterator[CaptionedFigure]:
         below.set_anchor("N")
         score = caption(condition.objective_name, group.best)
         above.set_title(f"{wrap(condition.label)}\n{wrap(f'{group.label}: {score}')}")
-    yield CaptionedFigure(
-        "gallery", figure, f"At each condition, {whose} best design{', above its field' if fields else ''}."
-    )
+    return CaptionedFigure(name, figure, f"{subject}{', above its field' if fields else ''}.")
 
 
 def decoders(study: Study, models: list[StoredModel]) -> Iterator[CaptionedFigure]:

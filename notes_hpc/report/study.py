@@ -15,6 +15,7 @@ from notes_hpc.errors import InputError
 from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import built_in, rebuild, rebuild_as_given, resolved_settings
+from notes_hpc.problems.ranking import Rank, violation_of
 from notes_hpc.report.naming import Labels, Naming, describe, distinguishing_keys, readable
 from notes_hpc.results import record
 from notes_hpc.results.reader import read_runs
@@ -40,10 +41,12 @@ def is_number(value: object) -> TypeGuard[float]:
 
 
 class SeedGroup:
-    """Finished runs that differ only by seed, best first."""
+    """Finished runs that differ only by seed, best first. Either all of them are feasible, or none is."""
 
-    def __init__(self, condition: "Condition", runs: list[Attributes]) -> None:
+    def __init__(self, condition: "Condition", runs: list[Attributes], left_out: int = 0) -> None:
+        """`left_out` counts the other finished seeds, which belong to the group of the other sort."""
         self.condition, self.runs, self.sign, self.label = condition, runs, condition.sign, ""
+        self.left_out = left_out
         self.best: Labels = runs[0]["row"]  # the table's row for the best run
         self.method: str = self.best["method"]
         self.is_notes = self.method in _NOTES_METHODS
@@ -53,6 +56,11 @@ class SeedGroup:
     def settings(self) -> Labels:
         """The settings of the search and the decoder, as they are shown."""
         return {k: v for k, v in self.runs[0]["shown"].items() if not k.startswith("problem.")}
+
+    @property
+    def standing(self) -> tuple[float, float]:
+        """What orders a condition's feasible groups, least first: the share left out, and then the median."""
+        return self.left_out / (self.left_out + len(self.runs)), -self.sign * self.median
 
     def column(self, name: str) -> Floats:
         """Return one column of the runs' rows, with NaN where a run lacks it."""
@@ -66,12 +74,18 @@ class Condition:
     settings: Labels
     sign: int  # of a change in the objective that is an improvement
     groups: list[SeedGroup] = field(default_factory=list)
+    infeasible: list[SeedGroup] = field(default_factory=list)  # their objectives are not results
     label: str = ""
+
+    @property
+    def all_groups(self) -> list[SeedGroup]:
+        """The feasible groups, and then the infeasible ones."""
+        return self.groups + self.infeasible
 
     @cached_property
     def shown(self) -> Labels:
         """The problem's settings, as they are shown."""
-        return {k: v for k, v in self.groups[0].runs[0]["shown"].items() if k.startswith("problem.")}
+        return {k: v for k, v in self.all_groups[0].runs[0]["shown"].items() if k.startswith("problem.")}
 
     @property
     def kind(self) -> str:
@@ -92,15 +106,13 @@ class Condition:
 
     @property
     def best_run(self) -> Attributes:
-        """The best finished run, over all seeds and methods."""
-        return max(
-            (group.runs[0] for group in self.groups), key=lambda run: self.sign * run["row"]["objective"]
-        )
+        """The best finished run, over all seeds and methods. It is infeasible only if they all are."""
+        return min((group.runs[0] for group in self.all_groups), key=Rank.of_run)
 
     @property
     def physics_kind(self) -> str:
         """The built-in kind that draws and exports this condition, which for a subclass is its parent."""
-        recorded = (run["physics"] for group in self.groups for run in group.runs if "physics" in run)
+        recorded = (run["physics"] for group in self.all_groups for run in group.runs if "physics" in run)
         return str(next(recorded, self.kind))
 
     @cached_property
@@ -128,7 +140,11 @@ def namings_by_method(groups: Iterable[SeedGroup]) -> dict[str, Naming]:
 
 
 class Study:
-    """The runs of a store that have the settings `only`, sorted into conditions and groups of seeds."""
+    """The runs of a store that have the settings `only`, sorted into conditions and groups of seeds.
+
+    `conditions`, `groups`, `kinds` and `pictured` hold only feasible runs, so that no statistic or chart
+    takes an infeasible design's objective for a result.
+    """
 
     def __init__(self, store: Store, only: Mapping[str, Any], run_ids: Collection[str] | None = None) -> None:
         self.store = store
@@ -139,7 +155,9 @@ class Study:
             for run in same:
                 run["shown"] = table
         self.runs = _select(runs, only)
-        self.conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
+        self.all_conditions = _conditions([run for run in self.runs if run["row"]["status"] == "done"])
+        self.conditions = [condition for condition in self.all_conditions if condition.groups]
+        self.infeasible = [group for condition in self.all_conditions for group in condition.infeasible]
         self.groups = groups_of(self.conditions)
         self.kinds = grouped(self.conditions, lambda condition: condition.kind)
         # Every kind gets an equal share of the pictures, and passes on what it cannot use.
@@ -150,13 +168,15 @@ class Study:
         self._name()
 
     def _name(self) -> None:
-        for kind, conditions in self.kinds.items():
+        kinds = grouped(self.all_conditions, lambda condition: condition.kind)
+        for kind, conditions in kinds.items():
             keys = distinguishing_keys([condition.shown for condition in conditions])
             for condition in conditions:
-                parts = kind if len(self.kinds) > 1 or not keys else "", describe(condition.shown, keys)
+                parts = kind if len(kinds) > 1 or not keys else "", describe(condition.shown, keys)
                 condition.label = ": ".join(filter(None, parts))
-            namings = namings_by_method(groups_of(conditions))
-            for one in groups_of(conditions):
+            groups = [group for condition in conditions for group in condition.all_groups]
+            namings = namings_by_method(groups)
+            for one in groups:
                 one.label = f"{one.method}, {namings[one.method].label(one.settings)}".removesuffix(", ")
 
     def device(self, condition: Condition, run: Attributes) -> Problem | None:
@@ -202,6 +222,8 @@ def _conditions(runs: list[Attributes]) -> list[Condition]:
         settings = {key: value for key, value in same[0]["settings"].items() if key.startswith("problem.")}
         sign = 1 if same[0]["maximise"] else -1
         condition = conditions.setdefault(json.dumps(settings, sort_keys=True), Condition(settings, sign))
-        same.sort(key=lambda run: (-condition.sign * run["row"]["objective"], run["row"]["seed"]))
-        condition.groups.append(SeedGroup(condition, same))
+        same.sort(key=lambda run: (Rank.of_run(run), run["row"]["seed"]))
+        for is_infeasible, part in grouped(same, lambda run: violation_of(run["row"]) > 0).items():
+            groups = condition.infeasible if is_infeasible else condition.groups
+            groups.append(SeedGroup(condition, part, len(same) - len(part)))
     return list(conditions.values())

@@ -102,10 +102,28 @@ def result_rows(study: Study) -> dict[SeedGroup, Row]:
     failed = Counter(repr(run["settings"]) for run in study.runs if run["row"]["status"] == "failed")
     rows = {}
     for group in study.groups:
-        rivals, sign = group.condition.groups, group.sign
-        leads = len(rivals) > 1 and all(sign * (group.median - other.median) >= 0 for other in rivals)
+        rivals = group.condition.groups
+        leads = len(rivals) > 1 and all(group.standing <= other.standing for other in rivals)
         rows[group] = statistics(group) | {"failed": failed[repr(group.runs[0]["settings"])], "leads": leads}
+        if "constraints" in group.runs[0]:
+            rows[group]["infeasible"] = group.left_out
     return rows
+
+
+def infeasible_rows(study: Study) -> dict[SeedGroup, Row]:
+    """Return a row for each group of runs that found no feasible design, with the one that came nearest."""
+    return {
+        group: {
+            "condition": group.condition.label,
+            "method": group.label,
+            "runs": group.left_out,
+            "infeasible": len(group.runs),
+            "least_violation": group.best["violation"],
+            "broken": ", ".join(one for one in group.runs[0].get("constraints", ()) if group.best[one] > 0),
+            "nearest_run": group.best["run"],
+        }
+        for group in study.infeasible
+    }
 
 
 def decoder_rows(study: Study, models: list[StoredModel], rescored: TrainingBests) -> dict[SeedGroup, Row]:

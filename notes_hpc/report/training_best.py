@@ -17,6 +17,7 @@ from notes_hpc.decoders.deeponet import Decoder, GridDecoder
 from notes_hpc.errors import InputError, RunError
 from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.ranking import violations
 from notes_hpc.report.destination import write
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.study import Condition, SeedGroup, is_number
@@ -67,8 +68,9 @@ class TrainingBest:
             logits = _on_grid(decoder, self.problem.shape).logits(decoder.record.latents[rows])
         else:
             logits = as_logits(self._model.designs[rows], self.problem.shape, periodic=decoder.periodic)
-        # Through the projection, so that each design meets this condition's constraints.
-        objectives = self.problem.evaluate(self.problem.project(logits))
+        # Through the projection, so that each design has this condition's volume.
+        values = self.problem.values_of(self.problem.project(logits))
+        objectives = values[violations(values[:, 1:]) == 0, 0]
         better = np.fmax if self.problem.maximise else np.fmin
         self.best = float(better.reduce(objectives[np.isfinite(objectives)], initial=self.best))
         self.scored += len(rows)

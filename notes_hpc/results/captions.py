@@ -1,7 +1,9 @@
-"""What is shown beside a run's objective: its converged value, narrowest feature and designed thickness."""
+"""What is shown beside a run's objective: a broken constraint, its converged value, and lengths."""
 
 from collections.abc import Mapping
 from typing import Any
+
+from notes_hpc.problems.ranking import violation_of
 
 _SHOWN_DIFFERENCE = 1e-4  # of the objective
 
@@ -9,6 +11,8 @@ _SHOWN_DIFFERENCE = 1e-4  # of the objective
 def qualifiers(row: Mapping[str, Any]) -> dict[str, float | str]:
     """Pick those columns of a run's row that a reader of its objective needs, if its problem gives them."""
     found: dict[str, float | str] = {}
+    if violation := violation_of(row):
+        found["violation"] = violation
     if "objective_converged" in row:
         limit, objective = row["objective_converged"], row["objective"]
         if limit is None or limit != limit:
@@ -26,4 +30,4 @@ def caption(objective_name: str, row: Mapping[str, Any]) -> str:
         text += f" (converged: {limit if isinstance(limit, str) else format(limit, '.5g')})"
     if narrowest_nm := beside.get("narrowest_feature_nm"):
         text += f", narrowest feature {narrowest_nm:g} nm"
-    return text
+    return f"NOT FEASIBLE (violation {beside['violation']:.3g}): {text}" if "violation" in beside else text

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from notes_hpc.errors import InputError
+from notes_hpc.problems.ranking import violations
 from notes_hpc.results import record
 from notes_hpc.results.reader import distinct_settings, read_runs, tabulate
-from notes_hpc.results.record import Attributes, DamagedFile
+from notes_hpc.results.record import Attributes, DamagedFile, Location
 from notes_hpc.results.store import FORMAT_VERSION, Store
 from notes_hpc.settings import digest
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _VALUES_PER_CHUNK = 2**21
 _LARGEST_EXACT_INTEGER = 2**53
+_VIOLATIONS = "violation_by_solve"
 
 
 def gather(store: Store, pause: Callable[[], None]) -> None:
@@ -99,7 +101,7 @@ def _write(folder: Path, store: Store, contents: str, pause: Callable[[], None])
                 fill_value=missing,
                 dimension_names=["run"],
             )
-        _write_arrays(group, store, table, tuple(runs[0]["shape"]), pause)
+        _write_arrays(group, store, table, runs, pause)
     files = _fingerprint_of_arrays(folder)
     root.update_attributes({"format": FORMAT_VERSION, "contents": contents, "files": files})
     with warnings.catch_warnings(action="ignore"):  # zarr notes that the v3 specification lacks this
@@ -126,11 +128,14 @@ def _write_arrays(
     group: "zarr.Group",
     store: Store,
     table: "pd.DataFrame",
-    shape: tuple[int, ...],
+    runs: list[Attributes],
     pause: Callable[[], None],
 ) -> None:
     run_ids, history = list(table["run"]), ((int(table["solves"].max()),), ["solve"])
+    shape = tuple(runs[0]["shape"])
     layouts = {"design": (shape, record.design_axes(shape)), "objectives": history, "best_so_far": history}
+    if any("constraints" in run for run in runs):
+        layouts[_VIOLATIONS] = history
     for name, (row_shape, dimensions) in layouts.items():
         rows = min(len(run_ids), max(1, _VALUES_PER_CHUNK // math.prod(row_shape)))
         array = group.create_array(
@@ -146,6 +151,13 @@ def _write_arrays(
             chunk = np.full((len(chunk_ids), *row_shape), np.nan)
             for row, run_id in zip(chunk, chunk_ids, strict=True):
                 pause()
-                values = record.read_arrays(store.locate(run_id), [name])[name]
+                values = _read_array(store.locate(run_id), name)
                 row[: len(values)] = values
             array[start : start + rows] = chunk
+
+
+def _read_array(location: Location, name: str) -> NDArray[Any]:
+    if name != _VIOLATIONS:
+        return record.read_arrays(location, [name])[name]
+    arrays = record.read_arrays(location, ["objectives"], optional=["constraints"])
+    return violations(arrays.get("constraints", 0 * arrays["objectives"][:, None]))

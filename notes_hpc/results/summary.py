@@ -6,7 +6,10 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.ranking import Rank, best_first, violation_of
 from notes_hpc.results.captions import caption, qualifiers
 from notes_hpc.results.labels import is_resolved
 from notes_hpc.results.reader import Results, tabulate
@@ -37,8 +40,10 @@ def summarise(runs: Mapping[str, Attributes]) -> "pd.DataFrame":
         .groupby(["_case", *varied], dropna=False, sort=False)
         .ngroup()
     )
-    merits = table["objective"] * [1 if run["maximise"] else -1 for run in listed]
-    best = table.loc[merits.groupby(cases).idxmax()].reset_index(drop=True)
+    violations, losses = np.reshape([Rank.of_run(run) for run in listed], (-1, 2)).T
+    table["objective"] = table["objective"].where(violations == 0)  # an infeasible one is no result
+    ranked = cases.iloc[best_first(losses, violations)].drop_duplicates().sort_values()
+    best = table.loc[ranked.index].reset_index(drop=True)
     statistics = table["objective"].groupby(cases).agg(["size", "median", "mean", "std"])
     statistics.insert(1, "best", best["objective"])
     beside = pd.DataFrame([qualifiers(runs[run_id]["row"]) for run_id in best["run"]]).add_prefix("best's ")
@@ -68,6 +73,15 @@ def warn_of_failed_solves(runs: Mapping[str, Attributes]) -> None:
         warn(
             f"many solves failed numerically in {len(poor):,} of {len(runs):,} runs, as many as"
             f" {shares[worst]:.0%} in {worst}. Those results are the best of the solves that worked"
+        )
+
+
+def warn_of_infeasible_runs(runs: Mapping[str, Attributes]) -> None:
+    """Say if any finished run found no design that keeps to its constraints."""
+    if count := sum(violation_of(run["row"]) > 0 for run in runs.values()):
+        warn(
+            f"{count:,} of {len(runs):,} runs found no feasible design, and are left out of the statistics:"
+            " give them more solves, or loosen the limits"
         )
 
 

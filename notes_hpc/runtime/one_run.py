@@ -108,7 +108,9 @@ class RunTask:
         settings = case.labels()
         if self.model_path and "training.latent_size" in settings:  # a default shrinks to fit few designs
             settings["training.latent_size"] = load_decoder(self.model_path).latent_size
+        constraints = {"constraints": list(names)} if (names := case.problem.constraint_names) else {}
         return {
+            **constraints,
             "row": columns | row,
             "settings": settings,
             "physics": physics_of(type(case.problem)),

@@ -10,6 +10,7 @@ import numpy as np
 
 from notes_hpc.arrays import Floats
 from notes_hpc.search.evaluator import Evaluator, Vectors
+from notes_hpc.search.lagrangian import Lagrangian
 
 _FLAT_GENERATIONS = 50
 _MAX_FULL_COVARIANCE_SIZE = 1024  # memory grows as its square, and the time of an update as its cube
@@ -44,11 +45,11 @@ def minimise(
     population: int,
     generator: np.random.Generator,
     *,
-    enough: Callable[[Vectors, Floats], bool] = lambda vectors, losses: False,
+    enough: Callable[[Vectors, Floats], bool] = lambda vectors, values: False,
 ) -> str:
     """Run CMA-ES from `start`, and give the reason for stopping.
 
-    `enough` is shown each scored generation, and may end the search.
+    `enough` is shown each scored generation with its losses and constraints, and may end the search.
     """
     options = {
         "popsize": population,
@@ -69,10 +70,11 @@ def minimise(
     if len(start) >= _TWO_POINT_SIZE:
         options["CMA_mirrors"] = 0  # else a small population would draw almost no new direction
     strategy = _import_cma().CMAEvolutionStrategy(start, sigma0, options)
+    lagrangian = Lagrangian(evaluator.constraint_count) if evaluator.constraint_count else None
     while True:
         asked = strategy.ask()
-        scored, losses = evaluator.losses(np.array(asked), space)
-        if enough(scored, losses) or not evaluator.remaining:
+        scored, values = evaluator.constrained_losses(np.array(asked), space)
+        if enough(scored, values) or not evaluator.remaining:
             return "used its budget"
         # They differ only when replaying what another type of CPU sampled.
         told = (
@@ -80,6 +82,7 @@ def minimise(
             if np.array_equal(scored, np.array(asked, scored.dtype))
             else list(scored.astype(np.float64))
         )
+        losses = lagrangian.penalised(values) if lagrangian else values[:, 0]
         strategy.tell(told, _failures_last(losses).tolist())
         strategy.archive.truncate_to(0)  # it would keep thirty generations, and never reads them
         for rule in strategy.stop():

@@ -1,12 +1,16 @@
-"""Local searches from one start after another, and L-BFGS in any space."""
+"""Local searches from one start after another, and L-BFGS or MMA in any space."""
 
+import math
 from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.optimisers import Found, Solves, can_descend, lbfgs, loss_in
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.mma_descent import mma_descent
+from notes_hpc.problems.optimisers import Found, Solves, can_descend, lbfgs, loss_in, values_in
 
 # Resuming replays L-BFGS from its gradients. When they fill this, it forgets its curvature and goes on.
 _KEPT_GRADIENT_BYTES = 32 * 2**20
@@ -42,3 +46,26 @@ def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float
             break
         solves.mark(solves.state | {"vector": descent.vector})
     return Found(descent.vector, float(solves.losses(descent.vector[None], space)[1][0]))
+
+
+def descend_by_mma(problem: Problem, solves: Solves, space: str, start: Floats, **options: Any) -> Found:
+    """Run `mma_descent` with these options in a way that can be resumed, and score the best that it meets.
+
+    Where gradients come from a relaxed solve, each step also scores the design itself, so that the
+    constraints that it follows are the true ones.
+    """
+    with_gradients = values_in(space, solves)
+    is_relaxed = problem.thresholds or problem.coarse() is not None
+
+    def solve(vector: Floats) -> tuple[Floats, Floats]:
+        values, gradients = with_gradients(vector)
+        if is_relaxed and len(values) > 1 and not math.isnan(values[0]):
+            _, (values,) = solves.constrained_losses(vector[None], space)
+        return values, gradients
+
+    found = mma_descent(
+        solve, start, saved=solves.state, mark=lambda state: solves.mark(solves.state | state), **options
+    )
+    if solves.remaining and not (problem.constraint_names and math.isfinite(found.loss)):
+        return Found.of(found.vector, solves.constrained_losses(found.vector[None], space)[1][0])
+    return found

@@ -8,17 +8,21 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
+from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import USUAL_SOLVES, Problem
+from notes_hpc.problems.kinds import knows_constraints
 from notes_hpc.problems.optimisers import Optimiser, Options, Solves
 from notes_hpc.search.cmaes import minimise
-from notes_hpc.search.descent import descend_by_lbfgs, from_starts
+from notes_hpc.search.descent import descend_by_lbfgs, descend_by_mma, from_starts
 from notes_hpc.search.evaluator import Evaluator
 from notes_hpc.search.plus import Plus, refiner_for
 from notes_hpc.settings import Settings, unknown
 
 _LATENT_TOLERANCE = 1e-5
 _PIXEL_TOLERANCE = 1e-7
+_MMA_TOLERANCE = 1e-4  # over ten steps
+_LARGEST_LATENT_MOVE = 0.3  # in standard deviations of the training latents
 
 _CMA_DEFAULTS = {"population": 20, "sigma0": 1.0, "start_scale": 1.0}
 _TOPOPT_DEFAULTS: dict[str, object] = {"variant": "auto", "start": "random", "starts": None}
@@ -117,21 +121,36 @@ def _latent_lbfgs(
 ) -> str:
     def descend(random: np.random.Generator) -> None:
         start = settings.start_scale * random.standard_normal(evaluator.latent_size)
-        descend_by_lbfgs(evaluator, "latent", start, _LATENT_TOLERANCE)
+        if problem.constraint_names:
+            options = {"tolerance": _MMA_TOLERANCE, "largest_move": _LARGEST_LATENT_MOVE}
+            descend_by_mma(problem, evaluator, "latent", start, **options)
+        else:
+            descend_by_lbfgs(evaluator, "latent", start, _LATENT_TOLERANCE)
 
     return from_starts(descend, evaluator, settings.starts if settings.start_scale else 1, generator)
 
 
-def _pixel_lbfgs(problem: Problem, solves: Solves, options: Options, random: np.random.Generator) -> None:
+def _pixel_start(problem: Problem, options: Options, random: np.random.Generator) -> Floats:
     cells = math.prod(problem.shape) + len(problem.scalars)
-    start = np.zeros(cells) if options.uniform_start else random.standard_normal(cells)
-    descend_by_lbfgs(solves, "pixels", start, _PIXEL_TOLERANCE)
+    return np.zeros(cells) if options.uniform_start else random.standard_normal(cells)
+
+
+def _pixel_lbfgs(problem: Problem, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    descend_by_lbfgs(solves, "pixels", _pixel_start(problem, options, random), _PIXEL_TOLERANCE)
+
+
+def _pixel_mma(problem: Problem, solves: Solves, options: Options, random: np.random.Generator) -> None:
+    descend_by_mma(
+        problem, solves, "pixels", _pixel_start(problem, options, random), tolerance=_MMA_TOLERANCE
+    )
 
 
 def _variants(problem: Problem) -> dict[str, Optimiser]:
     """The strongest first."""
-    own = {name: one for name, one in problem.optimisers().items() if name not in METHODS}
-    return own | {"lbfgs": partial(_pixel_lbfgs, problem)}
+    own = problem.optimisers() if knows_constraints(problem, "optimisers") else {}
+    general = {"mma": _pixel_mma} if problem.constraint_names else {"lbfgs": _pixel_lbfgs, "mma": _pixel_mma}
+    variants = {name: one for name, one in own.items() if name not in METHODS}
+    return variants | {name: partial(one, problem) for name, one in general.items() if name not in variants}
 
 
 def _topopt(
@@ -160,6 +179,8 @@ def _fit_topopt(problem: Problem, settings: SearchSettings) -> Mapping[str, obje
     variants = _variants(problem)
     variant = next(iter(variants)) if settings.variant == "auto" else settings.variant
     if variant not in variants:
+        if variant in ("lbfgs", *problem.optimisers()) and problem.constraint_names:
+            raise InputError(f"variant = {variant!r} cannot keep to constraints: use {' or '.join(variants)}")
         raise unknown(f"variant for {type(problem).__name__},", variant, variants)
     if settings.start == "random":
         return {"variant": variant}
@@ -169,6 +190,8 @@ def _fit_topopt(problem: Problem, settings: SearchSettings) -> Mapping[str, obje
 
 
 def _fit_glonet(problem: Problem, settings: SearchSettings) -> Mapping[str, object]:
+    if problem.constraint_names:
+        raise InputError("it cannot keep to constraints")
     if "glonet" not in problem.optimisers():
         raise InputError(f"{type(problem).__name__} has no GLOnet generator: it is a method for gratings")
     return _fit_gradients(problem, settings)

@@ -1,4 +1,4 @@
-"""Local search for any problem with gradients: L-BFGS on the logits, with smooth moves first."""
+"""Local search for any problem with gradients: L-BFGS, or MMA under constraints, with smooth moves first."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Found, Solves, lbfgs, loss_in
+from notes_hpc.problems.base import Problem
+from notes_hpc.problems.mma_descent import FadingBlur
+from notes_hpc.problems.optimisers import Found, Solves, lbfgs, loss_in
 from notes_hpc.problems.refining import Refiner
-from notes_hpc.search.descent import descend_by_lbfgs
+from notes_hpc.search.descent import descend_by_lbfgs, descend_by_mma
 
 _SOFT_LOGIT = 2.5  # beyond it, a sigmoid passes too little gradient for an edge to move
 _FRESH_LOGITS = (0.1, 0.2, 0.4, 0.8, 1.0)
@@ -16,14 +18,15 @@ _BLUR_SIDES = (0.005, 0.04)  # of the longest side
 _STAGE_BLURS_CELLS = (2.0, 1.0, 0.0)
 _LEAST_STAGE_STEPS, _MOST_STAGE_STEPS = 10, 20
 _TOLERANCE, _LEADING_TOLERANCE = 1e-5, 1e-7
+_MMA_TOLERANCE, _MOST_FADING_STEPS = 1e-4, 30
 _SAME_SHARE = 0.005  # of the cells
 
 
 class PixelRefiner(Refiner):
     """Refines logits of a problem's own shape, knowing nothing of its physics."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape = shape
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._shape = problem, problem.shape
 
     def fresh_start(self, solves: Solves, random: np.random.Generator, number: int) -> Floats:
         """Start from nearly even material, and in later rounds from ever stronger noise."""
@@ -44,7 +47,9 @@ class PixelRefiner(Refiner):
 
         L-BFGS on sharp steps alone saturates the sigmoid before the large features have found their places.
         """
-        affordable = solves.budget // GRADIENT_SOLVES
+        affordable = solves.budget // solves.gradient_solves
+        if self._problem.constraint_names:
+            return self._descend_within_limits(solves, start, rival, min(affordable // 3, _MOST_FADING_STEPS))
         blurs_cells = _STAGE_BLURS_CELLS[-max(affordable // _LEAST_STAGE_STEPS, 1) :]
         steps = min(_MOST_STAGE_STEPS, affordable // len(blurs_cells))
         logits = solves.state.get("logits", start)
@@ -55,6 +60,14 @@ class PixelRefiner(Refiner):
         tolerance = _LEADING_TOLERANCE if solves.state["leads"] else _TOLERANCE
         found = descend_by_lbfgs(solves, "pixels", logits.ravel(), tolerance)
         return Found(found.vector.reshape(start.shape), found.loss)
+
+    def _descend_within_limits(self, solves: Solves, start: Floats, rival: float, blur_steps: int) -> Found:
+        def blurred(values: Floats, strength: float) -> Floats:
+            return _blurred(values.reshape(self._shape), strength * _STAGE_BLURS_CELLS[0]).ravel()
+
+        options = {"tolerance": _MMA_TOLERANCE, "rival": rival, "blur": FadingBlur(blurred, blur_steps)}
+        found = descend_by_mma(self._problem, solves, "pixels", start.ravel(), **options)
+        return found._replace(vector=found.vector.reshape(self._shape))
 
     def _blur_cells(self, random: np.random.Generator) -> float:
         return random.uniform(*_BLUR_SIDES) * max(self._shape)

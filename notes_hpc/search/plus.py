@@ -12,7 +12,9 @@ import numpy as np
 
 from notes_hpc.arrays import Floats, NamedArrays
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.kinds import knows_constraints
 from notes_hpc.problems.optimisers import Found
+from notes_hpc.problems.ranking import order_of
 from notes_hpc.problems.refining import CmaSpace, LossWindow, Refiner
 from notes_hpc.search.cmaes import minimise
 from notes_hpc.search.evaluator import Evaluator, Vectors
@@ -26,6 +28,7 @@ _LATE_FRESH_SHARE = 0.3
 _LATENT_SHARE, _MOST_LATENT_SOLVES = 0.03, 240  # of CMA-ES, in a round that goes on to polish
 _ELITE, _PARENTS = 8, 4
 _WINDOW_GENERATIONS, _TOLERANCE = 10, 1e-4
+_LAGRANGIAN_PATIENCE = 3  # windows, since feasible samples come and go while its weights adapt
 _CMA_SPACE_POPULATION = 8
 
 
@@ -42,9 +45,9 @@ class PlusSettings(Protocol):
 
 def refiner_for(problem: Problem, *, gradients: bool) -> Refiner | None:
     """Choose the polish. With None, each round is CMA-ES in the latent space, which needs a decoder."""
-    own = problem.refiner()
+    own = problem.refiner() if knows_constraints(problem, "refiner") else None
     if gradients:
-        return own or PixelRefiner(problem.shape)
+        return own or PixelRefiner(problem)
     return own if own and own.cma_space else None
 
 
@@ -163,17 +166,18 @@ class Plus:
         """CMA-ES, until it has used `solves`, settles or cannot catch `rival`."""
         evaluator = self._evaluator
         end = evaluator.remaining - solves
-        _, (loss,) = evaluator.losses(start[None], cma_space.space)
-        best = Found(start, float(np.fmin(loss, np.inf)))
+        _, (values,) = evaluator.constrained_losses(start[None], cma_space.space)
+        best = Found.of(start, values)
         # Of the samples alone, which at first are all worse than a good start.
-        window = LossWindow.of(max(_WINDOW_GENERATIONS, start.size // 2))
+        patience = _LAGRANGIAN_PATIENCE if evaluator.constraint_count else 1
+        window = LossWindow.of(patience * max(_WINDOW_GENERATIONS, start.size // 2))
 
-        def enough(vectors: Vectors, losses: Floats) -> bool:
+        def enough(vectors: Vectors, values: Floats) -> bool:
             nonlocal best, window
-            least = float(np.fmin.reduce(losses, initial=np.inf))
-            if least < best.loss:
-                best = Found(vectors[np.nanargmin(losses)].astype(np.float64), least)
-            window = window.after(least)
+            leader = order_of(values)[0]
+            found = Found.of(vectors[leader].astype(np.float64), values[leader])
+            best = min(best, found, key=lambda one: one.rank)
+            window = window.after(found.rank.feasible_loss)
             return evaluator.remaining <= end or window.is_hopeless(rival) or window.has_settled(_TOLERANCE)
 
         if evaluator.remaining:

@@ -5,6 +5,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.decoders.deeponet import TrainingRecord
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.ranking import order_of
 from notes_hpc.problems.scalars import random_angles
 from notes_hpc.search.evaluator import Evaluator
 
@@ -36,9 +37,11 @@ def screen(
     angles = np.reshape(
         [random_angles(problem.scalars, random) for _ in chosen], (len(chosen), len(problem.scalars))
     )
-    latents, losses = evaluator.losses(np.hstack([record.latents[chosen] + noise, angles]), "latent")
+    latents, values = evaluator.constrained_losses(
+        np.hstack([record.latents[chosen] + noise, angles]), "latent"
+    )
     distinct = np.empty((0, evaluator.latent_size))
-    for latent in latents[np.argsort(losses, kind="stable")]:
+    for latent in latents[order_of(values)]:
         if (np.square(distinct - latent).mean(axis=1) > _LEAST_DIFFERENCE**2).all():
             distinct = np.vstack([distinct, latent])
     return distinct

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import copy_context
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -16,7 +17,9 @@ from notes_hpc.errors import InputError, RunError
 from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems.base import NUMERICAL_FAILURES, Problem
 from notes_hpc.problems.dataset import MAX_COUNT, Count, DatasetRecipe, Samples
-from notes_hpc.problems.optimisers import GRADIENT_SOLVES, SOLVES_TO_DESCEND, lbfgs
+from notes_hpc.problems.mma_descent import mma_descent
+from notes_hpc.problems.optimisers import SOLVES_TO_DESCEND, lbfgs
+from notes_hpc.problems.ranking import violations
 from notes_hpc.settings import digest, files_located_by, locate_file
 
 _ENOUGH_DESIGNS = 256  # fewer are made up to this many by perturbed copies
@@ -114,7 +117,7 @@ class SmoothRecipe(ForAProblem):
 
 
 class DescentRecipe(ForAProblem):
-    """Optima of L-BFGS on the logits from smooth random starts, for a problem with gradients."""
+    """Optima of L-BFGS, or under constraints of MMA, from smooth random starts. It needs gradients."""
 
     revision: ClassVar[int] = 2
 
@@ -154,26 +157,35 @@ class DescentRecipe(ForAProblem):
                 for start in range(self.starts)
             ]
         designs = np.array([self._descend(one, self._field(random, one.shape)) for one in problems])
-        scores = np.array([one.score(design) for one, design in zip(problems, designs, strict=True)])
-        if np.isnan(scores).all():
+        values = np.array(
+            [one.score_with_constraints(design) for one, design in zip(problems, designs, strict=True)]
+        )
+        if not (solved := ~np.isnan(values[:, 0])).any():
             raise RunError(f"every design of dataset batch {batch} failed to solve")
-        samples = Samples(designs.astype(np.float32), scores, np.arange(self.starts), conditions)
-        return samples.select(~np.isnan(scores))
+        scores = np.where(violations(values[:, 1:]) > 0, np.nan, values[:, 0])
+        return Samples(designs.astype(np.float32), scores, np.arange(self.starts), conditions).select(solved)
 
     def _descend(self, problem: Problem, start: Floats) -> Floats:
-        sign = -1.0 if problem.maximise else 1.0
+        steps, taken = (self.solves - 1) // problem.gradient_solves, count()
+        signs = np.append(-1.0 if problem.maximise else 1.0, np.ones(len(problem.constraint_names)))
+
+        def solve(logits: Floats) -> tuple[Floats, Floats]:
+            if next(taken) < steps:
+                with suppress(*NUMERICAL_FAILURES):
+                    values, gradients = problem.gradients_of(logits.reshape(start.shape).copy())
+                    if np.isfinite(values).all() and np.isfinite(gradients).all():
+                        return signs * values, signs[:, None] * gradients.reshape(len(signs), -1)
+            return np.full(1, np.nan), np.zeros((1, len(logits)))
 
         def loss(logits: Floats) -> tuple[float, Floats]:
-            with suppress(*NUMERICAL_FAILURES):
-                batch = logits.reshape(1, *start.shape).copy()
-                (value,), gradient = problem.evaluate_logits_with_gradient(batch)
-                if np.isfinite(value) and np.isfinite(gradient).all():
-                    return sign * float(value), sign * gradient.ravel()
-            return math.nan, np.zeros_like(logits)
+            (value,), (gradient,) = solve(logits)
+            return float(value), gradient
 
         problem.prepare()
-        steps = (self.solves - 1) // GRADIENT_SOLVES
-        logits = lbfgs(loss, start.ravel(), steps=steps, tolerance=0).vector
+        if problem.constraint_names:
+            logits = mma_descent(solve, start.ravel(), tolerance=0).vector
+        else:
+            logits = lbfgs(loss, start.ravel(), steps=steps, tolerance=0).vector
         design: Floats = problem.designs_of(logits.reshape(1, *start.shape))[0]
         return design
 
