@@ -22,6 +22,7 @@ _OPPOSED_SHARE, _LEAST_CURVATURE = 1e-3, 1e-5
 _MOST_MULTIPLIER = 1e4  # what a violation costs when the constraints' models cannot all be met
 _DUAL_TOLERANCE = 1e-10
 _MOST_NEWTON_STEPS, _MOST_LINE_STEPS = 100, 60
+_BLOCK = 256  # partial sums kept side by side, which vectorises without reordering any of them
 
 
 class MmaState(NamedTuple):
@@ -67,7 +68,7 @@ def mma_step(
     reach = (state.reach * factors).clip(least_reach, _MOST_REACH)
     distances = reach * width
 
-    slopes = gradients * width
+    slopes = np.multiply(gradients, width, order="C")
     units = abs(slopes).sum(axis=1)
     units[units == 0] = np.inf  # no step can change such a row, so it is left out
     slopes /= units[:, None]
@@ -148,24 +149,38 @@ def _minimise_model(
     At a share t, a variable adds t (rising / (1 - t) - falling / (1 + t)) to a row.
     """
     count = len(multipliers)
-    changes, stiffness, slopes = np.zeros(count), np.zeros((count, count)), np.empty(count)
-    for index in range(len(shares)):
-        up, down = rising[0, index], falling[0, index]
+    changes, stiffness = np.zeros((count, _BLOCK)), np.zeros((count, count, _BLOCK))
+    up, down, above, below, compliance = np.empty((5, _BLOCK))
+    slopes = np.empty((count, _BLOCK))
+    for start in range(0, len(shares), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        own, lowest, highest = shares[block], least[block], most[block]
+        up[:], down[:] = 0, 0
+        for row in range(count + 1):
+            weight, rises, falls = (
+                multipliers[row - 1] if row else 1.0,
+                rising[row, block],
+                falling[row, block],
+            )
+            for place in range(len(own)):
+                up[place] += weight * rises[place]
+                down[place] += weight * falls[place]
+        for place in range(len(own)):
+            root = np.sqrt(up[place] * down[place])
+            unlimited = (root - up[place]) / (root + up[place])
+            own[place] = share = min(max(unlimited, lowest[place]), highest[place])
+            above[place], below[place] = 1 / (1 - share), 1 / (1 + share)
+            curvature = up[place] * above[place] ** 3 + down[place] * below[place] ** 3
+            compliance[place] = (0.5 if share == unlimited else 0.0) / curvature
         for row in range(count):
-            up += multipliers[row] * rising[row + 1, index]
-            down += multipliers[row] * falling[row + 1, index]
-        root = np.sqrt(up * down)
-        unlimited = (root - up) / (root + up)
-        shares[index] = share = min(max(unlimited, least[index]), most[index])
-        both = 1 / (1 - share * share)
-        above, below = (1 + share) * both, (1 - share) * both
-        for row in range(count):
-            rise, fall = rising[row + 1, index] * above, falling[row + 1, index] * below
-            changes[row] += share * (rise - fall)
-            slopes[row] = rise * above - fall * below
-        if share == unlimited:
-            compliance = 0.5 / (up * above * above * above + down * below * below * below)
-            for row in range(count):
-                for column in range(count):
-                    stiffness[row, column] += compliance * slopes[row] * slopes[column]
-    return changes, stiffness
+            rises, falls = rising[row + 1, block], falling[row + 1, block]
+            for place in range(len(own)):
+                rise, fall = rises[place] * above[place], falls[place] * below[place]
+                changes[row, place] += own[place] * (rise - fall)
+                slopes[row, place] = rise * above[place] - fall * below[place]
+        for row, column in np.ndindex(count, count):
+            for place in range(len(own)):
+                stiffness[row, column, place] += compliance[place] * (
+                    slopes[row, place] * slopes[column, place]
+                )
+    return changes.sum(axis=1), stiffness.sum(axis=2)

@@ -16,6 +16,7 @@ from notes_hpc.numerics.threads import one_thread
 from notes_hpc.postprocess import sheet
 from notes_hpc.postprocess.export_folder import ExportFolder
 from notes_hpc.problems.base import Problem
+from notes_hpc.problems.density.export.options import LayoutOptions
 from notes_hpc.problems.exports import Exported, ExportOptions
 from notes_hpc.problems.kinds import built_in, built_in_classes
 from notes_hpc.problems.ranking import FEASIBILITY_COLUMNS, violation_of
@@ -68,8 +69,7 @@ def export(
     study = Study(Store.open(folder), only or {})
     chosen = choose_runs(study, runs)
     wanted = {name.strip(" .").lower() for names in formats for name in names.split(",")}
-    problems = [condition.physics for condition, _ in chosen if condition.physics]
-    _check_choices([problem.export_options for problem in problems], wanted, options)
+    _check_choices([_offer(condition) for condition, _ in chosen], wanted, options)
     target = ExportFolder(expand_home(out or Path(folder, "export")), all_formats())
     best_among = None if runs else to_jsonable_python(only or {}, fallback=str)
 
@@ -93,8 +93,7 @@ def export(
         replaced += earlier
         # A run has one sheet, so the formats that are already there are written again to agree with it.
         present = {name for old in earlier for name in target.files_of(old)}
-        offer = problem.export_options if problem else ExportOptions
-        own = _options(offer, options, earlier, wanted)
+        own = _options(_offer(condition), options, earlier, wanted)
         with one_thread(), within(f"run {row['run']}"):
             made = _export(Results(study.store).design(row["run"]), problem, wanted and wanted | present, own)
         if made.warning:
@@ -148,6 +147,12 @@ def _named(study: Study, name: str) -> tuple[Condition, Attributes]:
     return finished[matches[0]]
 
 
+def _offer(condition: Condition) -> type[ExportOptions]:
+    if condition.physics:
+        return condition.physics.export_options
+    return ExportOptions if built_in(condition.kind) else LayoutOptions
+
+
 def _check_choices(offers: list[type[ExportOptions]], formats: set[str], options: dict[str, Any]) -> None:
     known = {sheet.SUFFIX, *_PLAIN_FORMATS, *(name for offer in offers for name in offer.formats)}
     if strangers := sorted(formats - known):
@@ -175,14 +180,21 @@ def _options(
 
 
 def _export(design: Floats, problem: Problem | None, formats: set[str], options: ExportOptions) -> Exported:
-    plain = {name for name in _PLAIN_FORMATS if name == "npy" or design.ndim <= 2}
+    unfit = set() if design.ndim <= 2 else {"csv", "png"}
     if design.min() < 0 or design.max() > 1:
-        plain.discard("png")
-    if unfit := sorted((formats & _PLAIN_FORMATS.keys()) - plain):
-        raise InputError(f"this design does not fit {unfit[0]}: use npy")
-    files = {
-        name: write(design) for name, write in _PLAIN_FORMATS.items() if name in plain & (formats or plain)
-    }
-    own = [name for name in options.formats if not formats or name in formats]
-    made = problem.export_files(design, own, options) if problem else Exported({}, {}, {})
+        unfit |= {"png", *(() if problem else options.formats)}
+    if design.ndim > 3:
+        unfit |= set(options.formats)
+    if refused := sorted(formats & unfit):
+        raise InputError(f"this design does not fit {refused[0]}: use npy")
+    chosen = (formats or {*_PLAIN_FORMATS, *options.formats}) - unfit
+    files = {name: write(design) for name, write in _PLAIN_FORMATS.items() if name in chosen}
+    own = [name for name in options.formats if name in chosen]
+    made = Exported({}, {}, {})
+    if problem:
+        made = problem.export_files(design, own, options)
+    elif own and isinstance(options, LayoutOptions):
+        from notes_hpc.problems.density.export.layout import export_layout
+
+        made = export_layout(design, own, options)
     return made._replace(files=made.files | files)

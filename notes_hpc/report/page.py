@@ -47,7 +47,7 @@ def write_report(
     infeasible = tables.infeasible_rows(study)
     listed = rows | {group: row for group, row in infeasible.items() if not group.left_out}
     settings = pd.DataFrame([group.runs[0]["settings"] for group in listed])
-    summary = pd.concat([pd.DataFrame(list(listed.values())), settings], axis=1)
+    summary = pd.concat([pd.DataFrame(list(listed.values()), dtype=object), settings], axis=1)
     write(folder / "summary.csv", as_csv(summary).encode())
     cpu_seconds = [run["row"].get("cpu_seconds") for run in study.runs]
     page = _template().render(

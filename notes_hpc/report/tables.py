@@ -9,6 +9,7 @@ from scipy import special
 
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.kinds import built_in
+from notes_hpc.problems.ranking import FEASIBILITY_COLUMNS
 from notes_hpc.report.models import StoredModel
 from notes_hpc.report.naming import Naming, describe, distinguishing_keys
 from notes_hpc.report.payback import compare_with_topopt
@@ -35,9 +36,9 @@ def seconds_text(seconds: float | None) -> str:
 def metric_names(groups: list[SeedGroup]) -> list[str]:
     """Return the numeric columns that the problem and the method add to a run's row."""
     cells = (cell for group in groups for run in group.runs for cell in run["row"].items())
-    return list(
-        dict.fromkeys(name for name, value in cells if is_number(value) and name not in RESERVED_NAMES)
-    )
+    is_limited = any("constraints" in group.runs[0] for group in groups)  # a result's violation is always 0
+    unshown = RESERVED_NAMES.union(FEASIBILITY_COLUMNS if is_limited else ())
+    return list(dict.fromkeys(name for name, value in cells if is_number(value) and name not in unshown))
 
 
 def other_measures(groups: list[SeedGroup]) -> list[str]:

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from matplotlib.path import Path
 
 from notes_hpc import ElasticStructure, InputError, MBBBeam, Metagrating
-from notes_hpc.problems.elasticity.export.formats import as_stl
+from notes_hpc.problems.density.export.formats import as_stl
 from notes_hpc.problems.elasticity.export.options import PartOptions
 from notes_hpc.problems.elasticity.export.outline import Outliner
 from notes_hpc.problems.metagrating.export.snapping import snap

@@ -349,7 +349,7 @@ def test_a_method_ignores_what_it_does_not_use(write_job):
     ("job", "changes", "cause"),
     [
         (BEAM_TABLE, {"method": "glonet"}, "no GLOnet generator"),
-        (BEAM_TABLE, {"method": "topopt", "variant": "ridges"}, "choose from lbfgs, optimality"),
+        (BEAM_TABLE, {"method": "topopt", "variant": "ridges"}, "choose from lbfgs, mma, optimality"),
         (GRATING_TABLE, {"method": "topopt", "start": "uniform"}, "its gradient is zero"),
         (GRATING_TABLE + 'solver = "meent"', {"method": "glonet"}, "'meent' gives no gradient"),
         (STAND_IN, {"method": "lbfgs-deeponet"}, "Match gives no gradient"),

@@ -39,7 +39,7 @@ class ConeFilter:
         wraps = np.broadcast_to(periodic, len(shape))
         self._reach = [min(math.ceil(radius_elements), side) - 1 for side in shape]
         offsets = np.ix_(*(np.arange(-reach, reach + 1) for reach in self._reach))
-        cone = np.maximum(0, radius_elements - reduce(np.hypot, offsets)) / radius_elements
+        cone = np.maximum(0, radius_elements - reduce(np.hypot, offsets, np.zeros(1))) / radius_elements
         self._spectrum = None
         if np.count_nonzero(cone) <= _STENCIL_TAPS and len(shape) in (2, 3) and not wraps.any():
             taps = np.pad(

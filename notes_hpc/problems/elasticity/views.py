@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.density.export.surface import surface_of
 from notes_hpc.problems.elasticity.adjacency import elements_around
 from notes_hpc.problems.elasticity.drawing import draw_arrows, few_of
 from notes_hpc.problems.elasticity.structure import Structure
-from notes_hpc.problems.elasticity.surface import surface_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

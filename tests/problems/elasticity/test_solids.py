@@ -22,9 +22,9 @@ from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
 from notes_hpc.numerics import memory
 from notes_hpc.problems.density.cone import ConeFilter
+from notes_hpc.problems.density.export.surface import surface_of
 from notes_hpc.problems.elasticity.export.options import PartOptions
 from notes_hpc.problems.elasticity.search import drafts
-from notes_hpc.problems.elasticity.surface import surface_of
 from notes_hpc.runtime.resources import memory_bytes_per_rank
 from notes_hpc.search.evaluator import Evaluator
 from notes_hpc.search.methods import METHODS, SearchSettings

@@ -5,9 +5,8 @@ Lengths are in elements, from the domain's bottom left corner, with y upwards.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import contourpy
 import numpy as np
 import shapely
 from scipy import ndimage, optimize
@@ -15,12 +14,12 @@ from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from notes_hpc.arrays import Floats
+from notes_hpc.problems.density.export.contours import Contours, tidied
 from notes_hpc.problems.elasticity.layout.description import Region
 from notes_hpc.problems.elasticity.layout.shapes import Grid
 from notes_hpc.problems.elasticity.structure import Structure
 
 _CIRCLE_SIDES = 256
-_TOLERANCE_ELEMENTS = 1e-3
 _SAMPLES_ACROSS_ELEMENT = 4
 
 
@@ -56,10 +55,7 @@ class Outliner:
         if regions:  # forced elements take their nearest neighbour's density, so their steps leave no mark
             nearest = ndimage.distance_transform_edt(~structure.designed, return_indices=True)[1]
             densities = densities[tuple(nearest)]
-        # The densities stand at the elements' centres, and are carried out to the domain's edges.
-        y, x = (np.clip(np.arange(count + 2) - 0.5, 0, count) for count in densities.shape)
-        values = np.pad(densities[::-1], 1, mode="edge")
-        self._contours = contourpy.contour_generator(x, y, values, fill_type="OuterOffset")
+        self._denser_than = Contours(densities).denser_than
         held = structure.fixed.any(axis=2)
         # Under gravity, whatever stands on a support is loaded.
         loaded = structure.loads.any(axis=(0, 3)) | (held & (structure.element_weights is not None))
@@ -69,12 +65,12 @@ class Outliner:
 
     def at_threshold(self, threshold: float) -> Outline:
         """Give everything at least as dense as `threshold`, whether or not it holds together."""
-        return Outline(_tidied(self._with_regions(self._denser_than(threshold))), threshold)
+        return Outline(tidied(self._with_regions(self._denser_than(threshold))), threshold)
 
     def at_design_area(self) -> Outline:
         """Give the contour that encloses as much material as the design has."""
         threshold = self._fit(lambda level: self._useful(self._denser_than(level)), 1.0)
-        return Outline(_tidied(self._useful(self._denser_than(threshold))), threshold)
+        return Outline(tidied(self._useful(self._denser_than(threshold))), threshold)
 
     def thinned_from(self, threshold: float) -> Outline:
         """Give the contour at a low `threshold`, thinned evenly to the design's area.
@@ -88,7 +84,7 @@ class Outliner:
             return self._useful(wide - holes.buffer(distance, quad_segs=4))
 
         distance = self._fit(thinned, 2 * wide.area / max(wide.length, 1))
-        return Outline(_tidied(thinned(distance)), threshold, distance)
+        return Outline(tidied(thinned(distance)), threshold, distance)
 
     def unsupported_pieces(self, shape: BaseGeometry) -> int:
         """Count the pieces that reach no support."""
@@ -103,11 +99,6 @@ class Outliner:
         if excess(0) <= 0:
             return 0.0
         return most if excess(most) >= 0 else float(optimize.brentq(excess, 0, most, xtol=1e-5))
-
-    def _denser_than(self, threshold: float) -> BaseGeometry:
-        filled: Any = self._contours.filled(threshold - 1e-6, 2)
-        rings = (np.split(some, starts[1:-1]) for some, starts in zip(*filled, strict=True))
-        return shapely.union_all([shapely.Polygon(outer, holes).buffer(0) for outer, *holes in rings])
 
     def _with_regions(self, shape: BaseGeometry) -> BaseGeometry:
         return ((shape | self._solid) - self._void) & self._domain
@@ -132,14 +123,6 @@ def _polygon(region: Region, grid: Grid) -> BaseGeometry:
         return shapely.Point(region.centre).buffer(corner_radius, quad_segs=_CIRCLE_SIDES // 4)
     (left, right), (bottom, top) = region.x or (0, size[0]), region.y or (0, size[1])
     return shapely.box(left, bottom, right, top)
-
-
-def _tidied(shape: BaseGeometry) -> BaseGeometry:
-    """Remove slivers, needless corners and contacts at a single point, none of which a mesh can hold."""
-    shape = shapely.set_precision(shape.buffer(0), _TOLERANCE_ELEMENTS / 10).simplify(0)
-    if shape.is_empty or shape.boundary.is_simple:
-        return shape
-    return shape.buffer(_TOLERANCE_ELEMENTS, join_style="mitre") & shape.envelope
 
 
 def mirrored(shape: BaseGeometry, grid: tuple[int, ...], edges: Sequence[str]) -> BaseGeometry:

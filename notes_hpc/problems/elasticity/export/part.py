@@ -11,8 +11,9 @@ from scipy import ndimage
 
 from notes_hpc.arrays import Floats
 from notes_hpc.errors import InputError
+from notes_hpc.problems.density.export.formats import as_stl, as_svg, as_vtk, surface_as_stl
+from notes_hpc.problems.density.export.surface import Surface, surface_of
 from notes_hpc.problems.elasticity.custom_structure import CustomStructure
-from notes_hpc.problems.elasticity.export.formats import as_stl, as_svg, as_vtk, surface_as_stl
 from notes_hpc.problems.elasticity.export.options import OUTLINE_FORMATS, PartOptions
 from notes_hpc.problems.elasticity.export.outline import Outline, Outliner, covered_shares, mirrored
 from notes_hpc.problems.elasticity.export.solid_part import SolidShaper
@@ -20,7 +21,6 @@ from notes_hpc.problems.elasticity.layout.description import Region
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.elasticity.response import von_mises
 from notes_hpc.problems.elasticity.structure import EDGES, Edge
-from notes_hpc.problems.elasticity.surface import Surface, surface_of
 from notes_hpc.problems.exports import Exported
 
 _LOWER_THRESHOLDS = (0.85, 0.7, 0.55, 0.4, 0.25)  # as shares of the one that gives the design's area

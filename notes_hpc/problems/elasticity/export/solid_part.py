@@ -11,12 +11,12 @@ from scipy import ndimage, optimize
 
 from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.numerics.resampling import resampled
+from notes_hpc.problems.density.export.surface import surface_of
 from notes_hpc.problems.elasticity.adjacency import elements_touching
 from notes_hpc.problems.elasticity.layout.cells import unpacked
 from notes_hpc.problems.elasticity.layout.description import Region
 from notes_hpc.problems.elasticity.layout.shapes import Grid
 from notes_hpc.problems.elasticity.structure import Structure
-from notes_hpc.problems.elasticity.surface import surface_of
 
 _MAX_SAMPLES = 2**20
 _MAX_SAMPLES_ACROSS_ELEMENT = 3

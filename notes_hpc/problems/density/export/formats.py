@@ -9,7 +9,7 @@ import trimesh
 from shapely.geometry.base import BaseGeometry
 
 from notes_hpc.arrays import Floats
-from notes_hpc.problems.elasticity.surface import Surface
+from notes_hpc.problems.density.export.surface import Surface
 from notes_hpc.problems.exports import bytes_written_by
 
 

@@ -1,0 +1,1 @@
+"""Layouts of material as outlines, surfaces and meshes, whatever their physics."""
