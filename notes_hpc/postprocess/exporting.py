@@ -103,7 +103,7 @@ def export(
                 f"run {row['run']} found no feasible design, and this one's violation is {violation:.3g}"
             )
             say(f"{condition.label}: {verdict}")
-            made = made._replace(sheet={"NOT FEASIBLE": {"warning": verdict}} | made.sheet)
+            made = made._replace(sheet={"NOT FEASIBLE": {"warning": verdict}, **made.sheet})
         if problem and not built_in(condition.kind):  # the subclass's own objective would need its code
             renamed = {"as_exported": f"{problem.objective_name}_as_exported"}
             note = f"the scores above are the built-in {condition.physics_kind}'s, and not this class's own"

@@ -51,21 +51,15 @@ def descend_by_lbfgs(solves: Solves, space: str, start: Floats, tolerance: float
 def descend_by_mma(problem: Problem, solves: Solves, space: str, start: Floats, **options: Any) -> Found:
     """Run `mma_descent` with these options in a way that can be resumed, and score the best that it meets.
 
-    Where gradients come from a relaxed solve, each step also scores the design itself, so that the
-    constraints that it follows are the true ones.
+    Where gradients come from a relaxed solve, each step also scores the design itself, since only that can
+    show whether it is feasible.
     """
-    with_gradients = values_in(space, solves)
-    is_relaxed = problem.thresholds or problem.coarse() is not None
-
-    def solve(vector: Floats) -> tuple[Floats, Floats]:
-        values, gradients = with_gradients(vector)
-        if is_relaxed and len(values) > 1 and not math.isnan(values[0]):
-            _, (values,) = solves.constrained_losses(vector[None], space)
-        return values, gradients
-
-    found = mma_descent(
-        solve, start, saved=solves.state, mark=lambda state: solves.mark(solves.state | state), **options
-    )
+    if problem.constraint_names and (problem.thresholds or problem.coarse() is not None):
+        options["solve_exactly"] = lambda vector: solves.constrained_losses(
+            vector[None], space, confirm=True
+        )[1][0]
+    options |= {"saved": solves.state, "mark": lambda state: solves.mark(solves.state | state)}
+    found = mma_descent(values_in(space, solves), start, **options)
     if solves.remaining and not (problem.constraint_names and math.isfinite(found.loss)):
         return Found.of(found.vector, solves.constrained_losses(found.vector[None], space)[1][0])
     return found

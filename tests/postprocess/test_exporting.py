@@ -180,7 +180,14 @@ def test_an_own_problem_is_exported_without_its_code(write_job, tmp_path, out):
     for module in tmp_path.rglob("standin.py"):
         module.write_text("raise SystemExit('imported')")
     cli("export", out, "--out", tmp_path / "files")
-    assert {path.suffix for path in (tmp_path / "files").iterdir()} == {".npy", ".csv", ".png", ".txt"}
+    assert {path.suffix for path in (tmp_path / "files").iterdir()} == {
+        ".npy",
+        ".csv",
+        ".png",
+        ".stl",
+        ".vtk",
+        ".txt",
+    }
     design = results.design(results.table()["run"][0])
     assert np.array_equal(np.loadtxt(only_file(tmp_path / "files", "csv")), design)
 
