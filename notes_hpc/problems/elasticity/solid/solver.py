@@ -71,11 +71,13 @@ class _System:
         equations, slab = self._equations, self._equations.slab
         load, solution = slab.field(np.float64), slab.field(np.float64)
         for axis, (component, sign) in enumerate(self._components):
-            np.multiply(self._own(forces)[component], sign, out=slab.on_nodes(load)[axis])
+            own = self._own(forces)[component]
+            # Most nodes have no load, and zeros that are never written take no memory.
+            np.multiply(own, sign, out=slab.on_nodes(load)[axis], where=own != 0)
         equations.keep_free(load)
         if not (size := math.sqrt(equations.dot(load, load))):  # a case may load nothing but supports
             return 0.0
-        load /= size  # to suit single precision
+        np.divide(load, size, out=load, where=load != 0)  # to suit single precision
         if (iterations := self._cg(equations, load, solution)) is None:
             raise _Unsolved
         self.iterations += iterations
