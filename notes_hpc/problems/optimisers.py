@@ -59,7 +59,9 @@ class Solves(Protocol):
         A `draft` is a solve of a coarser or relaxed design, and so can never be the result.
         """
 
-    def constrained_losses(self, vectors: Floats, space: str) -> tuple[Floats | Singles, Floats]:
+    def constrained_losses(
+        self, vectors: Floats, space: str, *, confirm: bool = False
+    ) -> tuple[Floats | Singles, Floats]:
         """Do as `losses`, but give (batch, 1 + m) values: each loss, followed by its m constraints."""
 
     def constrained_gradients(

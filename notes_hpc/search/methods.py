@@ -148,10 +148,7 @@ def _pixel_mma(problem: Problem, solves: Solves, options: Options, random: np.ra
 def _variants(problem: Problem) -> dict[str, Optimiser]:
     """The strongest first."""
     own = problem.optimisers() if knows_constraints(problem, "optimisers") else {}
-    general = {"mma": _pixel_mma}
-    if not problem.constraint_names:  # on a thresholded problem, MMA can do much worse than L-BFGS
-        lbfgs = {"lbfgs": _pixel_lbfgs}
-        general = lbfgs | general if problem.thresholds else general | lbfgs
+    general = {"mma": _pixel_mma} if problem.constraint_names else {"lbfgs": _pixel_lbfgs, "mma": _pixel_mma}
     variants = {name: one for name, one in own.items() if name not in METHODS}
     return variants | {name: partial(one, problem) for name, one in general.items() if name not in variants}
 

@@ -38,7 +38,9 @@ class UncountedSolves:
         )
         return -np.array(objectives), -np.array(gradients)
 
-    def constrained_losses(self, vectors: Floats, space: str) -> tuple[Floats, Floats]:
+    def constrained_losses(
+        self, vectors: Floats, space: str, *, confirm: bool = False
+    ) -> tuple[Floats, Floats]:
         """Do as `losses`, for a problem that has no constraints."""
         return vectors, self.losses(vectors, space)[1][:, None]
 
