@@ -133,10 +133,17 @@ def test_bad_names_of_constraints_are_refused_before_any_solve(names, out):
         run({"problem": Named(), "search": {"solves": 10}}, out, executor="serial")
 
 
-def test_the_guides_constrained_example_gives_a_part_that_keeps_its_limit(out):
+def test_the_guides_chain_reaches_its_closed_form(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    exec((ROOT / "docs/own-problems.md").read_text().split("```python\n")[1].split("```")[0], names)
+    [row] = names["results"].table().to_dict("records")
+    assert row["feasible"]
+    assert row["objective"] == pytest.approx(np.sqrt([0.1, 0.2, 0.3, 0.4]).sum() ** 2 / 2, rel=1e-5)
+
+
+def test_the_least_copper_job_gives_a_part_that_keeps_its_limit(out):
     job = ROOT / "jobs/heat-sink/least-copper.toml"
-    module = job.with_name("least_copper.py").read_text()
-    assert module[module.index("class ") :] in (ROOT / "docs/own-problems.md").read_text()
     run(
         job,
         out,
