@@ -17,7 +17,7 @@ from notes_hpc.cli import app
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 GRATING = '[problem]\nkind = "metagrating"\nwavelength_nm = 900\nangle_deg = 60\nmaterial = 3.6\n'
 
 

@@ -136,7 +136,7 @@ def test_bad_names_of_constraints_are_refused_before_any_solve(names, out):
 def test_the_guides_chain_reaches_its_closed_form(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    exec((ROOT / "docs/own-problems.md").read_text().split("```python\n")[1].split("```")[0], names)
+    exec((ROOT / "docs/reference/own-problems.md").read_text().split("```python\n")[1].split("```")[0], names)
     [row] = names["results"].table().to_dict("records")
     assert row["feasible"]
     assert row["objective"] == pytest.approx(np.sqrt([0.1, 0.2, 0.3, 0.4]).sum() ** 2 / 2, rel=1e-5)

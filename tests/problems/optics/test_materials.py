@@ -49,7 +49,9 @@ def test_silicon_has_every_bit_of_the_table_that_earlier_run_ids_hold():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_covers_the_range_in_the_manual_and_no_more(name):
     row = re.search(
-        rf'^\|[^|]*`"{name}"`.*?\| ([\d,]+) to ([\d,]+) \|', (ROOT / "docs/materials.md").read_text(), re.M
+        rf'^\|[^|]*`"{name}"`.*?\| ([\d,]+) to ([\d,]+) \|',
+        (ROOT / "docs/reference/materials.md").read_text(),
+        re.M,
     )
     low_nm, high_nm = (int(limit.replace(",", "")) for limit in row.groups())
     indices = [refractive_index(name, wavelength_nm) for wavelength_nm in np.geomspace(low_nm, high_nm, 300)]
