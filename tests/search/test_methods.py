@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import ROOT, STAND_IN, fingerprint
 
-from notes_hpc import ElasticStructure, InputError, MBBBeam, Metagrating, run
+from notes_hpc import ElasticStructure, InputError, MBBBeam, Metagrating, Metasurface, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import Interrupted
 from notes_hpc.job.file import load_job
@@ -22,6 +22,11 @@ from notes_hpc.search.scorer import LocalScorer
 
 DECODER = Decoder.load(ROOT / "notes_hpc/decoders/shipped/metagrating.safetensors")
 BEAM_DECODER = Decoder.load(ROOT / "notes_hpc/decoders/shipped/mbb.safetensors")
+DECODERS = {
+    "metagrating": DECODER,
+    "mbb": BEAM_DECODER,
+    "metasurface": Decoder.load(ROOT / "notes_hpc/decoders/shipped/metasurface.safetensors"),
+}
 GRATING = {"wavelength_nm": 950, "angle_deg": 55, "material": 3.6, "orders": 8, "cells": 128}
 GRATING_TABLE = '[problem]\nkind = "metagrating"\n' + "".join(f"{k} = {v}\n" for k, v in GRATING.items())
 BEAM = {"width": 24, "height": 8, "volume": 0.5}
@@ -75,7 +80,7 @@ def search(problem, table, solves, seed=0, history=None, calls=None, failing_sha
     """The evaluator after a search, or after `calls` batches, and the solves that it really made."""
     settings = SearchSettings(solves=solves, **table).suited_to(problem)
     method, made = METHODS[settings.method], []
-    decoder = (DECODER if len(problem.shape) == 1 else BEAM_DECODER) if method.uses_decoder else None
+    decoder = DECODERS[problem.shipped_decoder or "mbb"] if method.uses_decoder else None
     if not problem.shipped_decoder and settings.can_do_without_decoder(problem):
         decoder = None
     scorer = LocalScorer(problem, decoder and decoder.on_grid(problem.shape))
@@ -192,6 +197,27 @@ def test_notes_plus_resumes_just_before_its_last_solve(problem, solves):
     whole, made = search(problem, {}, solves)
     part, _ = search(problem, {}, solves, calls=(made - 1) // 2)
     assert bits(search(problem, {}, solves, history=part.checkpoint())[0]) == bits(whole)
+
+
+class ScaledSurface(Metasurface):
+    unit: float = 1.0
+
+    def merit(self, amplitudes):
+        return self.unit * (abs(amplitudes) ** 2).sum()
+
+
+SURFACE = {"wavelength_nm": 1000, "period_nm": [1300, 500], "cells": [52, 20], "material": 1.9, "terms": 12}
+
+
+@pytest.mark.parametrize("method", ["notes-plus", "topopt"])
+def test_a_metasurface_resumes_to_the_same_bits_and_its_merit_may_have_any_unit(method):
+    problem, table = ScaledSurface(**SURFACE, min_gap_nm=90), {"method": method}
+    (whole, solves), (first, made) = search(problem, table, 120), search(problem, table, 120, calls=40)
+    resumed, rest = search(problem, table, 120, history=first.checkpoint())
+    assert 0 < made < made + rest == solves
+    assert bits(resumed) == bits(whole)
+    small, _ = search(problem.model_copy(update={"unit": 2.0**-40}), table, 120)
+    assert 2.0**40 * small.history()["objectives"] == pytest.approx(whole.history()["objectives"])
 
 
 CONSTRAINED = {

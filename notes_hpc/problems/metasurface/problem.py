@@ -31,6 +31,7 @@ class Metasurface(SurfacePhysics):
     to its searches, training data and exports.
     """
 
+    shipped_decoder = "metasurface"
     export_options = MaskOptions
 
     def optimisers(self) -> Mapping[str, Optimiser]:

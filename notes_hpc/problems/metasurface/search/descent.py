@@ -107,7 +107,7 @@ def descend(problem: SurfacePhysics, solves: Solves, start: Start, rival: float)
     planned = _POLISH_STEPS + sum(stage.steps for stage in _STAGES[start.stage :])
     share = min(1.0, solves.remaining / GRADIENT_SOLVES / planned)
     for stage in _STAGES[start.stage :]:
-        start, loss = _run_stage(solves, cone, start, stage._replace(steps=int(share * stage.steps)))
+        start, loss = _run_stage(problem, solves, cone, start, stage._replace(steps=int(share * stage.steps)))
         if rival + stage.slack * abs(rival) < loss < math.inf:  # a stage without steps tells nothing
             return Found(start.as_vector(), math.inf)
     polish = Polish(
@@ -126,7 +126,8 @@ def _finish(problem: SurfacePhysics, solves: Solves, polish: Polish, start: Star
     """Polish further while the design may beat the run's best, and say whether it seems to."""
 
     def is_within(share: float) -> bool:
-        return polish.loss < solves.least_loss + share * abs(np.nan_to_num(solves.least_loss))
+        least = solves.least_loss
+        return polish.loss < least or polish.loss - least < share * abs(least)
 
     if is_within(_CONTENDING_SHARE):
         polish.retouch(_FURTHER_POLISH_STEPS)
@@ -145,7 +146,7 @@ def sketch(problem: SurfacePhysics, solves: Solves, start: Start) -> Start:
     for stage in _STAGES[start.stage :]:
         if stage.space == ROUGH_FILLS:
             start, loss = _run_stage(
-                solves, cone, start, stage._replace(steps=int(_SKETCH_SHARE * stage.steps))
+                problem, solves, cone, start, stage._replace(steps=int(_SKETCH_SHARE * stage.steps))
             )
     by_fills = _at_angles(loss_in(ROUGH_FILLS, solves), start)
     polish = Polish(problem, by_fills, cone.smoothed(start.densities) - 0.5, loss)
@@ -169,19 +170,24 @@ def _filter_for(problem: SurfacePhysics) -> Filter:
     return Filter(problem.shape, problem.cell_nm, radius_nm, limits_nm, problem.stack.mirror)
 
 
-def _run_stage(solves: Solves, cone: Filter, start: Start, stage: _Stage) -> tuple[Start, float]:
+def _run_stage(
+    problem: SurfacePhysics, solves: Solves, cone: Filter, start: Start, stage: _Stage
+) -> tuple[Start, float]:
     """Give where L-BFGS ends, and the loss there without its penalty."""
     by_fills, shape, size = loss_in(stage.space, solves), start.densities.shape, start.densities.size
     losses = {math.inf: math.inf}  # without the penalty, by their value with it
+    unit = math.nan if problem.has_own_merit else 1.0  # the penalties suit an efficiency
 
     def loss(vector: Floats) -> tuple[float, Floats]:
         plain, by_angles = math.nan, start.angles
 
         def of_fills(fills: Floats) -> tuple[float, Floats]:
-            nonlocal plain, by_angles
+            nonlocal plain, by_angles, unit
             plain, gradient = by_fills(np.append(fills, start.angles + vector[size:] - 0.5))
-            by_angles = gradient[size:]
-            return plain, gradient[:size].reshape(shape)
+            if math.isnan(unit):
+                unit = abs(plain) or 1.0
+            by_angles = gradient[size:] / unit
+            return plain / unit, gradient[:size].reshape(shape) / unit
 
         value, by_densities = cone.penalised(
             of_fills, vector[:size].reshape(shape), stage.steepness, stage.penalty
