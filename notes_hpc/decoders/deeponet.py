@@ -39,6 +39,7 @@ class TrainingRecord:
     validation_mse: float | None
     settings: dict[str, Any]
     recipe: dict[str, Any]
+    score_spreads: Floats | None = None  # of the raw principal scores, if these are not of the cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,8 @@ class Decoder:
         """Return the contents of this decoder's model file."""
         record = {field.name: getattr(self.record, field.name) for field in fields(self.record)}
         conditions = record.pop("conditions")
+        if self.record.score_spreads is None:
+            del record["score_spreads"]
         record_arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
         groups = {"weights": self.weights, "record": record_arrays, "conditions": conditions}
         arrays = {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
@@ -176,6 +179,8 @@ class GridDecoder:
     @cached_property
     def latent_spreads(self) -> Floats:
         """The standard deviation of each raw principal score, which is the unit of its latent."""
+        if (spreads := self._decoder.record.score_spreads) is not None:
+            return spreads
         components = self._decoder.record.pca_components
         return np.array([np.sqrt(np.square(one, dtype=np.float64).sum()) for one in components])
 

@@ -1,4 +1,4 @@
-"""The latent space: whitened principal components of the training designs."""
+"""The latent space: whitened principal components of the training designs, or of their spectra."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,15 @@ from notes_hpc.arrays import Floats, Singles
 from notes_hpc.errors import InputError
 
 _SMALLEST_VARIANCE_SHARE = 1e-10  # below it, a component is rounding error
+
+
+def fourier_magnitudes(designs: Singles) -> Singles:
+    """Give the (count, cells) magnitudes of each design's discrete Fourier transform, with cells of -1 to 1.
+
+    They do not change when a design is rolled along its axes, or reversed along all of them.
+    """
+    spectra = np.fft.fftn(2 * designs - 1, axes=range(1, designs.ndim))
+    return abs(spectra).astype(np.float32).reshape(len(designs), -1)
 
 
 @dataclass(frozen=True, eq=False)

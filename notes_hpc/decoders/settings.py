@@ -1,7 +1,8 @@
 """A job's [training] table."""
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -18,9 +19,11 @@ class TrainingSettings(Settings):
     """The decoder's architecture, and how it is trained."""
 
     revision: ClassVar[int] = 1  # raise it when the same settings give other weights
+    neutral_values: ClassVar[Mapping[str, object]] = {"pca_of": "cells"}
 
     seed: NonNegativeInt = 0
     latent_size: int = Field(default=25, ge=1, le=8192)
+    pca_of: Literal["cells", "fourier-magnitudes"] = "cells"
     validation_fraction: float = Field(default=0.1, ge=0, lt=1)  # of the families
 
     # Hidden layers. Each network then has one more layer, of `basis_size` outputs.
@@ -44,6 +47,11 @@ class TrainingSettings(Settings):
     binarisation: NonNegativeFloat = 0.5  # alpha, the weight of mean(v (1 - v))
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+
+    def labels(self, table: str) -> dict[str, Any]:
+        """Leave out a newer key at its neutral value, so that a run joins its older seeds."""
+        unused = {f"{table}.{key}" for key in self.neutral_values.keys() - self.identity().keys()}
+        return {key: value for key, value in super().labels(table).items() if key not in unused}
 
     def forecast_seconds(self) -> float:
         """Forecast the CPU time of training, for a grid of at least `cells_per_step` cells."""

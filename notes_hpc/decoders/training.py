@@ -11,7 +11,7 @@ from notes_hpc.arrays import Booleans, Integers, NamedArrays, Singles
 from notes_hpc.decoders import network
 from notes_hpc.decoders.deeponet import Decoder, TrainingRecord
 from notes_hpc.decoders.fitting import Fit
-from notes_hpc.decoders.pca import PrincipalComponents
+from notes_hpc.decoders.pca import PrincipalComponents, fourier_magnitudes
 from notes_hpc.decoders.settings import TrainingSettings
 from notes_hpc.errors import InputError
 from notes_hpc.numerics.threads import one_thread
@@ -37,6 +37,11 @@ def train(
     shape = samples.designs.shape[1:]
     cells = math.prod(shape)
     random = np.random.default_rng(settings.seed)
+    by_spectra = settings.pca_of == "fourier-magnitudes"
+
+    def described(designs: Singles) -> Singles:
+        return fourier_magnitudes(designs.reshape(-1, *shape)) if by_spectra else designs.reshape(-1, cells)
+
     with one_thread():
         aligned = recipe.align(samples.designs)
         is_validation = _split(samples.families, settings.validation_fraction, random)
@@ -44,13 +49,17 @@ def train(
         targets = np.concatenate([originals, *recipe.variants(originals)], dtype=np.float32).reshape(
             -1, cells
         )
-        pca = PrincipalComponents.fit(targets, settings.latent_size, or_fewer=may_shrink)
+        pca = PrincipalComponents.fit(described(targets), settings.latent_size, or_fewer=may_shrink)
         settings = settings.model_copy(update={"latent_size": len(pca.components)})
+        latents, mean, components, spreads = pca.encode(described(targets)), pca.mean, pca.components, None
+        if by_spectra:  # the linear decoder is then the least-squares fit, which whitened latents make simple
+            mean, spreads = targets.mean(axis=0, dtype=np.float64), np.linalg.norm(components, axis=1)
+            components = latents.T @ (targets - mean) / len(targets)
 
         frequencies = network.draw_frequencies(shape, settings, random, periodic=recipe.periodic)
         features = network.cell_features(shape, np.arange(cells), frequencies, periodic=recipe.periodic)
-        weights = network.initial_weights(settings, features.shape[1], pca.mean.mean(), random)
-        fit = Fit(weights, pca.encode(targets), features, targets, settings)
+        weights = network.initial_weights(settings, features.shape[1], mean.mean(), random)
+        fit = Fit(weights, latents, features, targets, settings)
         if resume is not None:
             fit.restore(resume)
         while fit.steps_done < settings.steps:
@@ -58,17 +67,18 @@ def train(
             on_step(fit.steps_done, fit.snapshot)
 
         record = TrainingRecord(
-            latents=pca.encode(aligned.reshape(-1, cells)),
+            latents=pca.encode(described(aligned)),
             objectives=samples.objectives,
             conditions=samples.conditions,
             is_validation=is_validation,
-            pca_mean=pca.mean.reshape(shape).astype(np.float16),
-            pca_components=pca.components.reshape(-1, *shape).astype(np.float16),
+            pca_mean=mean.reshape(shape).astype(np.float16),
+            pca_components=components.reshape(-1, *shape).astype(np.float16),
             explained_variance=pca.explained_variance,
             loss_curve=fit.loss_curve(),
             validation_mse=None,
             settings=settings.identity(),
             recipe=recipe.identity(),
+            score_spreads=spreads,
         )
         decoder = Decoder(fit.weights(), frequencies, recipe.periodic, settings.beta_end, record)
         if not is_validation.any():

@@ -188,6 +188,26 @@ def test_latents_are_whitened_principal_components(shape):
     np.testing.assert_allclose(pca.explained_variance, singular[:5] ** 2 / np.sum(singular**2), rtol=1e-4)
 
 
+def test_latents_of_fourier_magnitudes_do_not_depend_on_where_a_design_lies(tmp_path):
+    recipe, settings = Bars(), small(pca_of="fourier-magnitudes", latent_size=3, validation_fraction=0)
+    samples = recipe.generate(0)
+    rolled = np.array([np.roll(one, 7 * row) for row, one in enumerate(samples.designs)])
+    decoder, moved = (
+        train(replace(samples, designs=one), recipe, settings) for one in (samples.designs, rolled)
+    )
+    np.testing.assert_allclose(moved.record.latents, decoder.record.latents, atol=1e-3)
+
+    magnitudes = abs(np.fft.fft(2 * samples.designs.astype(float) - 1))
+    singular = np.linalg.svd(magnitudes - magnitudes.mean(axis=0), compute_uv=False)
+    (tmp_path / "model").write_bytes(decoder.to_bytes())
+    loaded = Decoder.load(tmp_path / "model")
+    record = loaded.record
+    np.testing.assert_allclose(record.explained_variance, singular[:3] ** 2 / np.sum(singular**2), rtol=1e-4)
+    np.testing.assert_allclose(loaded.on_grid((64,)).latent_spreads, singular[:3] / 120**0.5, rtol=1e-4)
+    best_fit = np.linalg.lstsq(np.column_stack([np.ones(120), record.latents]), samples.designs)[0]
+    np.testing.assert_allclose(np.vstack([record.pca_mean, record.pca_components]), best_fit, atol=1e-3)
+
+
 def test_settings_express_the_published_network_and_schedule():
     networks = {"branch_widths": [60, 60], "trunk_widths": [60, 60], "basis_size": 60, "fourier_features": 0}
     settings = TrainingSettings(**networks, latent_size=25, steps=400_000, beta_end=512, schedule="constant")

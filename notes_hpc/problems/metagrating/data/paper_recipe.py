@@ -26,6 +26,7 @@ class PaperGratingRecipe(DatasetRecipe):
     training_defaults: ClassVar[Mapping[str, Any]] = {
         **PAPER_SCHEDULE,
         "latent_size": 25,
+        "pca_of": "fourier-magnitudes",
         "validation_fraction": 0.4,
         "branch_widths": (60, 60),
         "trunk_widths": (60, 60),
