@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from experiments import JOBS, parser, reductions
+from scipy import stats
 
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
@@ -20,6 +21,7 @@ from notes_hpc.report.training_best import score_training_sets
 from notes_hpc.results.store import Store
 
 _MOST_CONDITIONS_LISTED = 8
+_MARGIN = "+- (95%)"  # half of the confidence interval of the mean, over the seeds
 
 
 def percent(flags: np.ndarray) -> float:
@@ -30,7 +32,9 @@ def statistics(group: SeedGroup) -> Row:
     """Efficiencies in per cent."""
     values = group.column("objective") * (100 if group.condition.sign > 0 else 1)
     spread = values.std(ddof=1) if len(values) > 1 else math.nan
-    figures = {"best": values[0], "median": np.median(values), "mean": values.mean(), "std": spread}
+    margin = stats.t.ppf(0.975, len(values) - 1) * spread / math.sqrt(len(values))
+    figures = {"best": values[0], "median": np.median(values), "mean": values.mean(), _MARGIN: margin}
+    figures["std"] = spread
     return {"runs": len(values), "solves": np.median(group.column("solves"))} | figures
 
 
@@ -123,6 +127,9 @@ def table(name: str, study: Study) -> pd.DataFrame:
     if len(study.conditions) <= _MOST_CONDITIONS_LISTED:
         return frame
     means = frame.groupby("method", as_index=False).mean(numeric_only=True)
+    # The conditions are fixed and their runs independent, so their margins add as squares.
+    margins = frame.groupby("method")[_MARGIN].agg(lambda each: math.hypot(*each) / len(each))
+    means[_MARGIN] = margins.to_numpy()
     means.insert(0, "condition", f"mean of {len(study.conditions)}")
     return means
 
