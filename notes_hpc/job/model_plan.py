@@ -1,7 +1,8 @@
 """Which decoder a point of a sweep uses: the one it names, the shipped one, or one to be made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from notes_hpc.job.imported_designs import Imported, find_designs
 from notes_hpc.job.memo import Memo
 from notes_hpc.job.runs import Dataset, Model, ModelFile, ModelRecipe, Round, Run
 from notes_hpc.job.series import Generated, Series
+from notes_hpc.job.sweep_recipe import SweepRecipe, recipe_for_sweep
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.kinds import Kind
@@ -54,8 +56,8 @@ class Point(NamedTuple):
 class ModelPlanner:
     """Chooses the decoder of each point of one job, and shares what the points have in common."""
 
-    def __init__(self, job: Job, memo: Memo) -> None:
-        self._job, self._memo = job, memo
+    def __init__(self, job: Job, memo: Memo, points: Callable[[], Iterable[Point]]) -> None:
+        self._job, self._memo, self._points = job, memo, points
         self._recorded_recipes: dict[str, Table] = {}  # by the digest of a model file
 
     def model(self, point: Point, search: SearchSettings) -> Model | None:
@@ -117,11 +119,20 @@ class ModelPlanner:
             changes = ConditionSettings(**part_of(table, ConditionSettings)).problem
             return changes, ImportSettings(**part_of(table, ImportSettings))
 
+        is_for_sweep = "dataset" in point.tables and (not table or table.get("recipe") == "sweep")
+        # Outside the block below, since a fault in another point's problem is not the dataset's.
+        peers = self._peers[_peer_key(point)] if is_for_sweep else []
         with within("dataset"):
             changes, settings = self._memo.once("", (table,), common_keys)
             kind, problem = point.problem_with(changes) if changes else (point.kind, point.problem)
             own = recipe_part(table)
-            recipe = self._memo.once("", (id(problem), own), lambda: recipe_for(problem, own))
+
+            def over_sweep() -> SweepRecipe | None:
+                problems = [peer.problem_with(changes)[1] for peer in peers]
+                return SweepRecipe.over(problems, **own) if table else recipe_for_sweep(problems)
+
+            shared = self._memo.once("", (id(peers),), over_sweep) if peers else None
+            recipe = shared or self._memo.once("", (id(problem), own), lambda: recipe_for(problem, own))
             imported = None
             if settings.files or settings.stores:
                 imported = self._imported(point, settings, changes, periodic=recipe.periodic)
@@ -134,6 +145,14 @@ class ModelPlanner:
 
             # The memo keeps these objects alive, so their ids cannot pass to others.
             return self._memo.once("", (kind.key, id(recipe), id(imported), problem.shape, table), build)
+
+    @cached_property
+    def _peers(self) -> dict[str, list[Point]]:
+        """The points that one dataset can serve, whatever their methods, with one for each problem."""
+        groups: dict[str, dict[int, Point]] = {}
+        for point in self._points():
+            groups.setdefault(_peer_key(point), {}).setdefault(id(point.problem), point)
+        return {key: list(group.values()) for key, group in groups.items()}
 
     def _imported(
         self, point: Point, settings: ImportSettings, changes: Table, *, periodic: bool
@@ -155,6 +174,10 @@ class ModelPlanner:
             (inputs, others if settings.solves_files else None),
             lambda: Imported(found, settings, lambda condition: point.problem_with(changes | condition)),
         )
+
+
+def _peer_key(point: Point) -> str:
+    return repr((point.kind.key, len(point.problem.shape), point.tables.get("dataset")))
 
 
 def _dataset_of(

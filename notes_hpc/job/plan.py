@@ -1,5 +1,6 @@
 """A job's validated runs, and the ids that decide which stored results they may reuse."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,29 +55,38 @@ def recipes_of(runs: list[Run]) -> list[ModelRecipe]:
 class _Resolver:
     def __init__(self, job: Job) -> None:
         self._job, self._memo = job, Memo()
-        self._models = ModelPlanner(job, self._memo)
+        self._models = ModelPlanner(job, self._memo, self._points)
 
     def case(self, tables: Tables) -> Case:
+        point = self._point(tables)
+        search, runtime = self._search(tables, point.problem, {}), self._runtime(tables)
+        model = self._models.model(point, search) if METHODS[search.method].uses_decoder else None
+        return Case(point.kind, point.problem, search, model, runtime)
+
+    def _points(self) -> Iterator[Point]:
+        return (self._point(sections(point)) for point, _ in expand(self._job.settings, self._job.axes))
+
+    def _point(self, tables: Tables) -> Point:
         name = tables.setdefault("problem", {}).pop("kind", None)
 
         def problem_with(changes: dict[str, Any]) -> tuple[Kind, Problem]:
             table = tables["problem"] | changes
             return self._memo.once("problem", (name, table), lambda: self._problem(name, table))
 
-        def search_with(changes: dict[str, Any]) -> SearchSettings:
-            given = self._memo.table("search", tables.get("search", {}) | changes, SearchSettings)
-            with within("search"):
-                return given.suited_to(problem)
-
         def searches(model: ModelRecipe, solves: int, seeds: list[int]) -> list[Run]:
-            return list(map(Case(kind, problem, search_with({"solves": solves}), model, runtime).run, seeds))
+            search = self._search(tables, problem, {"solves": solves})
+            return list(map(Case(kind, problem, search, model, self._runtime(tables)).run, seeds))
 
         kind, problem = problem_with({})
-        search = search_with({})
-        runtime = self._memo.table("runtime", tables.get("runtime", {}), RuntimeSettings)
-        point = Point(tables, kind, problem, problem_with, searches)
-        model = self._models.model(point, search) if METHODS[search.method].uses_decoder else None
-        return Case(kind, problem, search, model, runtime)
+        return Point(tables, kind, problem, problem_with, searches)
+
+    def _search(self, tables: Tables, problem: Problem, changes: dict[str, Any]) -> SearchSettings:
+        given = self._memo.table("search", tables.get("search", {}) | changes, SearchSettings)
+        with within("search"):
+            return given.suited_to(problem)
+
+    def _runtime(self, tables: Tables) -> RuntimeSettings:
+        return self._memo.table("runtime", tables.get("runtime", {}), RuntimeSettings)
 
     def _problem(self, name: object, table: dict[str, Any]) -> tuple[Kind, Problem]:
         if not (kind := self._job.kind(name)).source_digest:  # ours put their files in their identity

@@ -19,6 +19,7 @@ from notes_hpc.problems.optimisers import GRADIENT_SOLVES, Optimiser, Space
 from notes_hpc.problems.ranking import violations
 from notes_hpc.problems.refining import Refiner
 from notes_hpc.problems.scalars import Ranges
+from notes_hpc.problems.sweep_physics import SweepPhysics
 from notes_hpc.settings import Settings
 
 if TYPE_CHECKING:
@@ -251,6 +252,10 @@ class Problem(Settings, ABC):
     def named_recipes(self) -> Mapping[str, Callable[..., DatasetRecipe]]:
         """Return further generators, by the value of `recipe` under [dataset] that chooses each."""
         return {}
+
+    def sweep_physics(self) -> SweepPhysics[Any] | None:
+        """Give what one dataset for a whole sweep needs to know, or None if there can be no such dataset."""
+        return None
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
         """Say how this problem lies outside the [dataset] table that a decoder records, or give nothing."""

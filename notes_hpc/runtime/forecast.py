@@ -3,15 +3,22 @@
 import math
 from dataclasses import dataclass
 
+from notes_hpc.decoders.settings import TrainingSettings
 from notes_hpc.job.plan import cases_of, recipes_of
 from notes_hpc.job.runs import Dataset, Run
+from notes_hpc.job.sweep_recipe import recipe_for_sweep
 from notes_hpc.numerics.memory import gigabytes
+from notes_hpc.numerics.resampling import evenly_chosen
 from notes_hpc.runtime.backlog import run_seconds
 from notes_hpc.runtime.resources import dataset_memory_bytes, memory_bytes_per_rank, training_memory_bytes
 from notes_hpc.runtime.work import Needs, Work
+from notes_hpc.settings import files_located_by
 
 _BYTES_PER_SOLVE = 250  # a latent of some 60 single-precision numbers, with its score and time
 _BYTES_PER_CELL = 16  # in the run's record and in results.zarr, uncompressed
+_SHARE_SAVED = 0.5  # of the solves, by a sweep's decoder: see benchmarks/sweep_decoder.py
+_TORCH_IMPORT_SECONDS = 4
+_MOST_PROBLEMS_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -75,8 +82,29 @@ class Forecast:
             "memory": f"about {gigabytes(memory_bytes)} in each process{earlier}",
             "disk": f"up to {disk_bytes / 1e6:,.1f} MB",
             "files": f"about {run_files + len(searches) + self.batches + len(datasets) + len(models):,}",
-        }
+        } | self._advice(work)
         return "\n".join([*self.notices(), *(f"{name + ':':<15}{value}" for name, value in lines.items())])
+
+    def _advice(self, work: Work) -> dict[str, str]:
+        """Say if one decoder for the sweep would cost less than the solves that it is likely to save."""
+        runs = [run for run in self.runs if run.case.search.method == "notes-plus" and not run.case.model]
+        cases = [case for case in cases_of(runs) if case.kind.key == runs[0].case.kind.key]
+        if not cases:
+            return {}
+        with files_located_by(work.job.locate):
+            recipe = recipe_for_sweep([case.problem for case in evenly_chosen(cases, _MOST_PROBLEMS_SAMPLED)])
+        if not recipe:
+            return {}
+        training_seconds = TrainingSettings(**recipe.training_defaults).forecast_seconds()
+        seconds = recipe.batches * recipe.batch_seconds() + training_seconds + _TORCH_IMPORT_SECONDS
+        saved_seconds = _SHARE_SAVED * sum(
+            run.case.search.solves * run.case.cost.core_seconds for run in runs
+        )
+        advice = (
+            f"likely to pay. An empty [dataset] table makes one for this sweep in about {seconds / 60:,.1f}"
+            f" CPU minutes, and halving search.solves then saves about {saved_seconds / 60:,.1f}"
+        )
+        return {"a decoder": advice} if saved_seconds > seconds else {}
 
 
 def forecast_runs(work: Work, runs: list[Run], *, has_gpu: bool = False) -> Forecast:

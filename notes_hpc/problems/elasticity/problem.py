@@ -14,6 +14,7 @@ from notes_hpc.problems.elasticity.beam import BeamPhysics
 from notes_hpc.problems.elasticity.custom_structure import CustomStructure
 from notes_hpc.problems.elasticity.data import coverage
 from notes_hpc.problems.elasticity.data.paper_recipe import PaperBeamRecipe
+from notes_hpc.problems.elasticity.data.sweep import StructureSweep
 from notes_hpc.problems.elasticity.export.options import PartOptions
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.exports import Exported
@@ -48,6 +49,9 @@ class StructureProblem(Elasticity):
 
         kind, _, halvings = name.partition("/")
         return {"fractions": fractions_space}[kind](draft_of(self, int(halvings or 0)))
+
+    def sweep_physics(self) -> StructureSweep:
+        return StructureSweep()
 
     def export_files(self, design: Floats, formats: Collection[str], options: PartOptions) -> Exported:
         from notes_hpc.problems.elasticity.export.part import export_part

@@ -15,6 +15,7 @@ from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.metagrating.data import coverage
+from notes_hpc.problems.metagrating.data.sweep import GratingSweep
 from notes_hpc.problems.metagrating.export.sheet import export_grating
 from notes_hpc.problems.metagrating.physics import GratingPhysics
 from notes_hpc.problems.optics.masks import MaskOptions
@@ -66,6 +67,9 @@ class Metagrating(GratingPhysics):
         if not self.is_plain_deflector:
             return StartsRecipe.of(self, **table)
         return shared_recipe(json.dumps(coverage.data_around(self, table), default=str))
+
+    def sweep_physics(self) -> GratingSweep:
+        return GratingSweep()
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
         return coverage.why_not_covered(self, recipe)

@@ -13,6 +13,7 @@ from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.metasurface.data import coverage
 from notes_hpc.problems.metasurface.data.deflector_recipe import DeflectorRecipe
 from notes_hpc.problems.metasurface.data.recipe import SurfaceRecipe
+from notes_hpc.problems.metasurface.data.sweep import SurfaceSweep
 from notes_hpc.problems.metasurface.export.mask import read_mask
 from notes_hpc.problems.metasurface.export.sheet import as_drawn, export_surface
 from notes_hpc.problems.metasurface.physics import SurfacePhysics
@@ -46,6 +47,9 @@ class Metasurface(SurfacePhysics):
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
         own_keys = DeflectorRecipe.model_fields.keys() - SurfaceRecipe.model_fields.keys()
         return (DeflectorRecipe if own_keys & table.keys() else SurfaceRecipe).of(self, **table)
+
+    def sweep_physics(self) -> SurfaceSweep:
+        return SurfaceSweep()
 
     def why_not_covered(self, recipe: Mapping[str, Any]) -> str:
         return coverage.why_not_covered(self, recipe)

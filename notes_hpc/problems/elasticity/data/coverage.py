@@ -12,6 +12,8 @@ from notes_hpc.problems.elasticity.layout.description import Layout
 from notes_hpc.problems.elasticity.layout.shapes import SIDES, proportioned
 from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 
+LEAST_FILTER_ELEMENTS = 1.4  # of a dataset's radius
+
 _MAX_STRETCH = 1.25  # of the aspect ratio
 _MAX_VOLUME_GAP = 0.06  # to the nearest volume in the data
 _DATASET_ELEMENTS = {2: 192 * 64, 3: 32 * 16 * 16}  # by the number of dimensions
@@ -48,16 +50,14 @@ def recipe_for_beam(beam: BeamPhysics, table: Mapping[str, Any]) -> BeamRecipe:
     volumes_suit = "volumes" in table or _volume_is_near(beam, shipped.volumes)
     if grid_suits and volumes_suit and "layout" not in table:
         return BeamRecipe(**table)
-    # Rounded, so that resolutions whose sides were rounded share a dataset.
-    aspect = float(f"{beam.width / beam.height:.2g}")
-    grid = shipped.shape if grid_suits else _grid((aspect, 1), refinement=1)
+    grid = shipped.shape if grid_suits else usual_grids((aspect_of(beam), 1), _DATASET_ELEMENTS[2])[0]
     return _suited(beam, grid, table)
 
 
 def recipe_for_structure(problem: CustomStructure, table: Mapping[str, Any]) -> BeamRecipe:
     """Give a recipe around this structure, on the coarsest usual grid that resolves its regions."""
     layout = problem.layout
-    grids = (_grid(layout.size, refinement) for refinement in _REFINEMENTS)
+    grids = usual_grids(layout.size, _DATASET_ELEMENTS[len(layout.size)])
     grid = next((grid for grid in grids if not first_fault(layout, grid)), problem.shape)
     if problem.is_solid:
         grid, table = min(grid, problem.shape, key=math.prod), {**_SOLID_EFFORT, **table}
@@ -75,13 +75,23 @@ def _suited(problem: Elasticity, grid: tuple[int, ...], table: Mapping[str, Any]
     if problem.filter_unit == "height":  # a length, which means the same on the dataset's grid
         height = table.get("height", grid[-2])
         if isinstance(height, int):  # or the recipe will complain
-            defaults["filter_radii"] = [max(problem.filter_radius * height, 1.4)]
+            defaults["filter_radii"] = [max(problem.filter_radius * height, LEAST_FILTER_ELEMENTS)]
     return StructureRecipe(**{**defaults, **table})
 
 
-def _grid(size: Sequence[float], refinement: float) -> tuple[int, ...]:
+def aspect_of(problem: Elasticity) -> float:
+    """Give the width over the height, rounded so that resolutions whose sides were rounded share it."""
+    return float(f"{problem.width / problem.height:.2g}")
+
+
+def usual_grids(size: Sequence[float], elements: int) -> list[tuple[int, ...]]:
+    """List the grids to try for a dataset: one of about so many elements, and then finer ones."""
+    return [_grid(size, elements, refinement) for refinement in _REFINEMENTS]
+
+
+def _grid(size: Sequence[float], elements: int, refinement: float) -> tuple[int, ...]:
     slenderness = math.prod(side / min(size) for side in size)
-    across = 2 * round(refinement * (_DATASET_ELEMENTS[len(size)] / slenderness) ** (1 / len(size)) / 2)
+    across = 2 * round(refinement * (elements / slenderness) ** (1 / len(size)) / 2)
     return tuple(min(count, MAX_SIDE_ELEMENTS) for count in proportioned(size, max(across, 2)))
 
 
