@@ -27,7 +27,8 @@ from notes_hpc.problems.optics.light import TRANSMITTED, P, S, plane_of_incidenc
 from notes_hpc.problems.optics.surroundings import Surroundings, surroundings_of
 from notes_hpc.problems.optics.uniform_layers import side_of
 
-_TOLERANCE = 1e-6  # of the residual against the source, and of the power's balance
+# Of the residual against the source, and of the power's balance. Rounding reaches 2e-6 at 3,000 terms.
+_TOLERANCE = 1e-5
 _MOST_COMPLEX_SHARE = 1 / 8  # of the equations, for a real factorisation to pay
 _SIGNS = np.array([[-1], [1]])  # of the outward direction, on the lower face and the upper
 
