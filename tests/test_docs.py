@@ -1,4 +1,4 @@
-"""The manual's commands and examples. Those on the quick start run, shortened; long ones are planned."""
+"""The manual's commands and examples. Guides and the quick start run, shortened; long jobs are planned."""
 
 import re
 import shlex
@@ -18,14 +18,29 @@ from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+GUIDES = [path for path in PAGES if path.parent.name == "guides" and path.stem != "install"]
+ONE_CONDITION = "--only problem.angle_deg=70 --only problem.wavelength_nm=1150"
+SHORTENINGS = {  # of a guide's text, with a result that its commands must still make
+    "wavelength-to-mask": ({"count = 3": "count = 1", ":41": ":3"}, "deflector/export/*.gds"),
+    "loads-to-stl": ({"solves = 300": "solves = 60"}, "bracket/export/*.stl"),
+    "laptop-to-cluster": (
+        {
+            "count = 100": "count = 2",
+            "count = 4": "count = 2",
+            "solves = 2000": "solves = 40",
+            "=200": "=20",
+            "report out/trial": f"report out/trial --rescore-seconds 0 {ONE_CONDITION}",
+        },
+        "all/runs/*.zip",
+    ),
+}
 GRATING = '[problem]\nkind = "metagrating"\nwavelength_nm = 900\nangle_deg = 60\nmaterial = 3.6\n'
 
 
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [
-        pytest.param(block, id=path.name) for path, text in PAGES.items() for block in pattern.findall(text)
-    ]
+    pages = [path for path in PAGES if path not in GUIDES]  # a guide's blocks are tested in their order
+    return [pytest.param(block, id=path.name) for path in pages for block in pattern.findall(PAGES[path])]
 
 
 def commands():
@@ -72,6 +87,23 @@ def test_the_quick_start_and_what_follows_it(clone):
             call(*(word.replace("ray", "serial") for word in words))  # test_ray.py starts Ray
     made = {path.name for path in (clone / "out/quickstart").iterdir()}
     assert made >= {"best.png", "report", "export", "results.zarr"}
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda path: path.stem)
+def test_a_guide_leads_to_its_result(guide, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, (shortenings, result) = PAGES[guide], SHORTENINGS[guide.stem]
+    for long, short in shortenings.items():
+        assert long in text
+        text = text.replace(long, short)
+    for name, contents in re.findall(r"```toml\n# (\S+)\n(.*?)```", text, re.DOTALL):
+        Path(name).write_text(contents)
+    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
+        _, command, *arguments = shlex.split(line)
+        if command == "submit" and "--dry-run" not in arguments:  # test_cluster.py has a Slurm to queue on
+            command, arguments = "run", arguments[:1]
+        call(command, *arguments, *(["--executor", "serial"] if command == "run" else []))
+    assert list(Path("out").glob(result))
 
 
 def test_every_other_command_on_a_ready_job_is_planned(clone, capsys):
