@@ -29,7 +29,7 @@ def structures() -> dict[str, Elasticity]:
     }
     for name in ("l-bracket", "bridge"):
         table = tomllib.loads((JOBS / f"{name}.toml").read_text())["problem"]
-        del table["kind"]
+        del table["kind"], table["min_member"]
         found[f"{name}.toml"] = ElasticStructure(**table)
     lorries = [{"loads": [{"x": [x, x + 2], "y": 10, "force": [0, -1]}]} for x in range(0, 40, 2)]
     return found | {"bridge, 20 cases": ElasticStructure(**table | {"load_cases": lorries})}

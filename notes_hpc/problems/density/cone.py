@@ -58,6 +58,11 @@ class ConeFilter:
             self._spectrum = np.fft.rfftn(wrapped).real
         self._totals = self._sum(np.ones(shape))
 
+    @property
+    def shares_within(self) -> Floats:
+        """The weight of each cell's cone that lies within the grid, over the most that any cell has."""
+        return np.asarray(self._totals / self._totals.max())
+
     def apply(self, fractions: Floats) -> Floats:
         """Filter one design's fractions into densities."""
         densities = self._sum(fractions) / self._totals

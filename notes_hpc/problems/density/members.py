@@ -1,10 +1,10 @@
 """Designs of 0s and 1s that are in one piece, and have no member thinner than a disc or a ball.
 
 Each is a union of touches of that brush, so an opening by it changes nothing. The brush stays off the grid's
-sides and forced void. Only a corner that it cannot reach, and that must be solid, is filled without it.
+sides and forced void. It overhangs them only in a corner that is anchored or must be solid.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -13,6 +13,8 @@ from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.errors import InputError
 from notes_hpc.problems.density import touches
 from notes_hpc.problems.density.brush import offsets
+
+_MOST_STALLS = 3
 
 
 class Members:
@@ -24,7 +26,7 @@ class Members:
         diameter_cells: int,
         solid: Booleans | None = None,
         void: Booleans | None = None,
-        anchors: Sequence[Booleans] = (),
+        anchors: Iterable[Booleans] = (),
     ) -> None:
         """Designs hold all of `solid`, none of `void`, and at least one cell of each of the `anchors`.
 
@@ -32,17 +34,17 @@ class Members:
         """
         self._margin, self._padded_shape = diameter_cells, tuple(np.add(shape, 2 * diameter_cells))
         self._is_free = self._padded(np.ones(shape, bool) if void is None else ~void)
-        self._brush = brush = self._brush_of(diameter_cells)
+        self._anchors = [np.flatnonzero(self._padded(one) & self._is_free) for one in anchors]
+        self._brush = brush = self._overhanging(self._brush_of(diameter_cells))
         if not brush.is_allowed.any():
             raise InputError(f"a member of {diameter_cells} cells fits nowhere")
         required = self._padded(np.zeros(shape, bool) if solid is None else solid)
-        self._anchors = [np.flatnonzero(self._padded(one) & self._is_free) for one in anchors]
-        is_reachable = touches.sums_over(brush, 1.0 * brush.is_allowed) > 0
+        self._is_reachable = is_reachable = touches.sums_over(brush, brush.is_allowed.astype(float)) > 0
         for cells in self._anchors:
             required[cells[0]] |= not is_reachable[cells].any()
         required = self._with_pockets(required, self._is_free & ~is_reachable)
         self._is_pinned, self._base = required, required.copy()
-        is_covered = touches.sums_over(brush, 1.0 * self._is_within(required)) > 0
+        is_covered = touches.sums_over(brush, self._is_within(required).astype(float)) > 0
         touches.cover(brush, self._base, required & is_reachable & ~is_covered)
         self._pieces = [self._touches_in(piece) for piece in self._pieces_of(self._base)]
         self._least = self._skeleton(np.zeros(len(required)))
@@ -51,6 +53,11 @@ class Members:
     def base(self) -> Booleans:
         """Marks the cells that must be solid, and those that widen them to the brush."""
         return self._cropped(self._base)
+
+    @property
+    def reachable(self) -> Booleans:
+        """Marks the cells that the brush can cover."""
+        return self._cropped(self._is_reachable)
 
     @property
     def least_cells(self) -> int:
@@ -66,13 +73,31 @@ class Members:
         design = self._skeleton(flat)
         if design.sum() > cells:
             design = self._least.copy()
-        touches.grow(self._brush, design, flat, cells - int(design.sum()))
+        touches.grow(self._brush, design, flat, cells - int(design.sum()), -np.inf)
         return self._cropped(design).astype(np.float64)
+
+    def widened(self, field: Floats) -> Floats:
+        """Give a design that has every member of `field > 1/2`, however many cells that takes."""
+        wanted, design = self._padded((field > 0.5).astype(float)), self._skeleton(self._padded(field))
+        touches.grow(self._brush, design, wanted, len(wanted), 0.8 / self._margin ** max(field.ndim - 1, 1))
+        return self._cropped(design).astype(np.float64)
+
+    def pared(self, design: Floats, worth_of: Callable[[Floats], Floats], cells: int) -> Floats:
+        """Remove a design's cells of least worth, a few at a time, until it has at most this many."""
+        stalls = 0
+        while (excess := int(design.sum()) - cells) > 0:
+            before, worth = design, worth_of(design)
+            removals = min(excess, max(excess // 4, len(self._brush.cells))) >> stalls
+            design = self.retouched(design, worth, max(removals, 1), 0)
+            stalls = stalls + 1 if design.sum() == before.sum() else 0
+            if stalls > _MOST_STALLS:
+                return self.build(design * (0.5 + 0.5 * worth.clip(0) / (worth.max() or 1)), cells)
+        return design
 
     def retouched(self, design: Floats, worth: Floats, removals: int, cells: int) -> Floats:
         """Remove about `removals` edge cells of least `worth`, and add the best others up to `cells` in all.
 
-        If that would cut the design in two, it comes back unchanged.
+        A piece that this cuts off is dropped. If it is one that the design needs, nothing changes.
         """
         before, values = self._padded(design > 0), self._padded(worth)
         after, is_inner = before.copy(), before.copy()
@@ -82,9 +107,10 @@ class Members:
         touches.trim(self._brush, after, self._is_pinned, edge, values, removals)
         values[before] = -np.abs(values).max() * len(self._brush.cells)  # so that none comes straight back
         touches.extend(self._brush, after, values, cells - int(np.count_nonzero(after)))
-        is_whole = ndimage.label(self._cropped(after))[1] == 1 and all(
-            after[one].any() for one in self._anchors
-        )
+        labels, count = ndimage.label(after.reshape(self._padded_shape))
+        if count > 1:
+            after &= labels.ravel() == np.bincount(labels.ravel()[after]).argmax()
+        is_whole = count and after[self._is_pinned].all() and all(after[one].any() for one in self._anchors)
         return self._cropped(after).astype(np.float64) if is_whole else design
 
     def _brush_of(self, diameter_cells: int) -> touches.Brush:
@@ -95,8 +121,21 @@ class Members:
         # Single cells are joined only across their faces.
         kept = lengths == 1 if diameter_cells == 1 else (lengths > 0) & (lengths < 2)
         cells = offsets((diameter_cells,) * axes) @ strides
-        brush = touches.Brush(cells, moves[kept] @ strides, lengths[kept], self._is_free)
+        brush = touches.Brush(cells, moves[kept] @ strides, lengths[kept], self._is_free, self._is_free)
         return brush._replace(is_allowed=touches.sums_under(brush, 1.0 * self._is_free) == len(cells))
+
+    def _overhanging(self, brush: touches.Brush) -> touches.Brush:
+        """Let the brush overhang a side beside an anchor, to reach a corner. A member goes on into a wall."""
+        is_anchored = np.zeros_like(self._is_free)
+        for cells in self._anchors:
+            is_anchored[cells] = True
+        is_wall = np.pad(self._cropped(is_anchored), self._margin, mode="edge").ravel() & ~self._is_free
+        is_corner = self._is_free & (touches.sums_over(brush, brush.is_allowed.astype(float)) == 0)
+        free, wall, corner = (
+            touches.sums_under(brush, 1.0 * one) for one in (self._is_free, is_wall, is_corner)
+        )
+        overhangs = (free + wall == len(brush.cells)) & (free > wall) & (corner > 0)
+        return brush._replace(is_allowed=brush.is_allowed | overhangs)
 
     def _skeleton(self, field: Floats) -> Booleans:
         """The base, with paths along the field that join its pieces and reach every anchor."""
@@ -104,6 +143,7 @@ class Members:
         if not self._pieces:
             among = self._touches_on(self._anchors[0]) if self._anchors else np.flatnonzero(brush.is_allowed)
             design[among[touches.sums_under(brush, field)[among].argmax()] + brush.cells] = True
+            design &= self._is_free
         is_joined = len(self._pieces) < 2 or self._join(design, field, self._pieces)
         for cells in self._anchors:
             if is_joined and not design[cells].any():
@@ -130,7 +170,7 @@ class Members:
         return (labels.ravel() == number + 1 for number in range(count))
 
     def _is_within(self, design: Booleans) -> Booleans:
-        return touches.sums_under(self._brush, 1.0 * design) == len(self._brush.cells)
+        return np.asarray(self._brush.is_allowed & (touches.missing_under(self._brush, design) == 0))
 
     def _touches_in(self, design: Booleans) -> Integers:
         return np.flatnonzero(self._is_within(design))

@@ -1,10 +1,10 @@
 """Kernels that add and remove the solid of a padded, flattened grid by touches of a round brush.
 
-A touch is named by the cell at the corner of the brush. It is complete when all of its cells are solid.
+A touch is named by the cell at the corner of the brush. It is complete when its free cells are solid.
 """
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from notes_hpc.arrays import Booleans, Floats, Integers
 from notes_hpc.numerics.compiling import compiled
 
 _STEP_COST = 0.02  # of a path through solid, where a step through void costs 1 more
+_NECK_HARM = 10.0  # a neck is worth making only as the first step in cutting a member that does little
 
 
 class Brush(NamedTuple):
@@ -20,7 +21,8 @@ class Brush(NamedTuple):
     cells: Integers  # offsets from a touch
     steps: Integers  # offsets to the touches that are joined to one
     lengths: Floats  # of the steps
-    is_allowed: Booleans  # by touch: it lies wholly where there may be solid
+    is_free: Booleans  # by cell: it may be solid. A touch leaves its other cells alone
+    is_allowed: Booleans  # by touch
 
 
 @compiled
@@ -44,6 +46,18 @@ def sums_over(brush: Brush, by_touch: Floats) -> Floats:
 
 
 @compiled
+def missing_under(brush: Brush, design: Booleans) -> Floats:
+    """Count the cells that each touch would add to a design."""
+    return sums_under(brush, (brush.is_free & ~design).astype(np.float64))
+
+
+@compiled
+def _paint(brush: Brush, design: Booleans, touch: int) -> None:
+    for offset in brush.cells:
+        design[touch + offset] = brush.is_free[touch + offset]
+
+
+@compiled
 def cover(brush: Brush, design: Booleans, bare: Booleans) -> None:
     """Paint an allowed touch over each `bare` cell, adding as little else as it can."""
     for cell in np.flatnonzero(bare):
@@ -55,7 +69,8 @@ def cover(brush: Brush, design: Booleans, bare: Booleans) -> None:
                 worth = bare[touch + brush.cells].sum() + 1.5 * design[touch + brush.cells].sum()
                 if worth > best:
                     best, chosen = worth, touch
-        design[chosen + brush.cells], bare[chosen + brush.cells] = True, False
+        _paint(brush, design, chosen)
+        bare[chosen + brush.cells] = False
 
 
 @compiled
@@ -97,31 +112,34 @@ def join(brush: Brush, design: Booleans, field: Floats, starts: Integers, member
         if group < 0:
             return False
         while touch >= 0:
-            design[touch + brush.cells] = True
+            _paint(brush, design, touch)
             previous, origins[touch], distances[touch] = origins[touch], -1, 0.0
             heapq.heappush(heap, (0.0, touch))
             touch = previous
 
 
 @compiled
-def grow(brush: Brush, design: Booleans, field: Floats, room: int) -> None:
-    """Add up to `room` cells, always by the touch beside the solid whose new cells are best on average."""
-    missing, worth = sums_under(brush, 1.0 - design), sums_under(brush, field * ~design)
+def grow(brush: Brush, design: Booleans, field: Floats, room: int, least: float) -> None:
+    """Add up to `room` cells, always by the touch beside the solid whose new cells are best on average.
+
+    It stops once that average of the field is under `least`.
+    """
+    missing, worth = missing_under(brush, design), sums_under(brush, field * ~design)
     is_near = brush.is_allowed & (2 * missing <= len(brush.cells))
     for touch in np.flatnonzero(brush.is_allowed & (missing == 0)):
         for step in brush.steps:
             is_near[touch + step] = brush.is_allowed[touch + step]
-    heap = [
+    heap: list[tuple[Any, Any, Any]] = [
         (-worth[one] / missing[one], missing[one], one) for one in np.flatnonzero(is_near & (missing > 0))
     ]
     heapq.heapify(heap)
     is_changed, changed = np.zeros_like(design), [0][:0]
-    while heap and room > 0:
+    while heap and room > 0 and -heap[0][0] >= least:
         _, count, touch = heapq.heappop(heap)
         if count != missing[touch] or count > room:
             continue
         for cell in touch + brush.cells:
-            if design[cell]:
+            if design[cell] or not brush.is_free[cell]:
                 continue
             design[cell] = True
             room -= 1
@@ -159,10 +177,38 @@ def _lost_with(
                 for other in brush.cells:
                     covered = cell - offset + other
                     tally[covered] += change
-                    if change > 0 and tally[covered] == covers[covered]:
+                    if change > 0 and tally[covered] == covers[covered] and brush.is_free[covered]:
                         lost[count] = covered
                         count += 1
     return count
+
+
+@compiled
+def _leaves_neck(brush: Brush, cell: int, is_complete: Booleans, marks: Integers) -> bool:
+    """Say whether the complete touches around those on a cell are joined only through them."""
+    around = [0][:0]
+    for offset in brush.cells:
+        marks[cell - offset] = -1
+    for offset in brush.cells:
+        for step in range(len(brush.steps) if is_complete[cell - offset] else 0):
+            beside = cell - offset + brush.steps[step]
+            if is_complete[beside] and not marks[beside]:
+                marks[beside] = 1
+                around.append(beside)
+    waiting, reached = around[:1], 0
+    while len(waiting) > 0:
+        touch = waiting.pop()
+        if marks[touch] == 1:
+            marks[touch] = 2
+            reached += 1
+            for step in brush.steps:
+                if marks[touch + step] == 1:
+                    waiting.append(touch + step)
+    for touch in around:
+        marks[touch] = 0
+    for offset in brush.cells:
+        marks[cell - offset] = 0
+    return reached < len(around)
 
 
 @compiled
@@ -170,21 +216,25 @@ def trim(
     brush: Brush, design: Booleans, is_pinned: Booleans, edge: Integers, worth: Floats, cells: int
 ) -> None:
     """Remove about this many cells, from the `edge` cells of least worth, with all that depends on each."""
-    is_complete = brush.is_allowed & (sums_under(brush, 1.0 * design) == len(brush.cells))
+    is_complete = brush.is_allowed & (missing_under(brush, design) == 0)
     covers, tally = sums_over(brush, 1.0 * is_complete), np.zeros(len(design), np.int64)
     lost, harms = np.empty(len(brush.cells) ** 2, np.int64), np.full(len(edge), np.inf)
-    sizes = np.zeros(len(edge), np.int64)
+    sizes, necks = np.zeros(len(edge), np.int64), np.zeros(len(edge), np.bool_)
     for number, cell in enumerate(edge):
         sizes[number] = _lost_with(brush, cell, is_complete, covers, tally, lost)
-        if 0 < sizes[number] <= max(len(brush.cells) // 2, 1):
+        if 0 < sizes[number] <= len(brush.cells):
             harms[number] = 0
             for other in lost[: sizes[number]]:
                 harms[number] += np.inf if is_pinned[other] else worth[other] / sizes[number]
+            necks[number] = _leaves_neck(brush, cell, is_complete, tally)
+            harms[number] *= _NECK_HARM if necks[number] else 1
     for number in np.argsort(harms, kind="mergesort"):
         if cells <= 0 or harms[number] == np.inf:
             return
         count = _lost_with(brush, edge[number], is_complete, covers, tally, lost)
         if not 0 < count <= sizes[number] or is_pinned[lost[:count]].any():
+            continue
+        if not necks[number] and _leaves_neck(brush, edge[number], is_complete, tally):
             continue
         design[lost[:count]] = False
         cells -= count
@@ -197,14 +247,14 @@ def trim(
 @compiled
 def extend(brush: Brush, design: Booleans, worth: Floats, room: int) -> None:
     """Add up to `room` cells by touches that are at least half solid, those of the most worth first."""
-    missing, totals = sums_under(brush, 1.0 - design), sums_under(brush, worth * ~design)
+    missing, totals = missing_under(brush, design), sums_under(brush, worth * ~design)
     near = np.flatnonzero(brush.is_allowed & (missing > 0) & (missing <= max(len(brush.cells) // 2, 1)))
     for touch in near[np.argsort(-totals[near] / missing[near], kind="mergesort")]:
         if room <= 0:
             return
         count = 0
         for offset in brush.cells:
-            count += not design[touch + offset]
+            count += brush.is_free[touch + offset] and not design[touch + offset]
         if count == missing[touch] <= room:
-            design[touch + brush.cells] = True
+            _paint(brush, design, touch)
             room -= count

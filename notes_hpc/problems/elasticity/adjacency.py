@@ -12,9 +12,11 @@ def spread[Array: np.ndarray[Any, Any]](values: Array, axes: Sequence[int]) -> A
     """Add each cell's value to both of its ends, along each of `axes`."""
     total: Any = values
     for axis in axes:
-        padded = np.pad(total, [(int(other == axis),) * 2 for other in range(values.ndim)])
-        before = (slice(None),) * axis
-        total = padded[*before, 1:] + padded[*before, :-1]
+        before, shape = (slice(None),) * axis, list(total.shape)
+        shape[axis] += 1
+        cells, total = total, np.zeros(shape, values.dtype)
+        total[*before, :-1] = cells
+        total[*before, 1:] += cells
     return total  # type: ignore[no-any-return]
 
 

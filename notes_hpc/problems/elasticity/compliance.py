@@ -32,7 +32,7 @@ def compliance_gradient(structure: Structure, densities: Floats, displacements: 
 def weight_gradient(element_weights: Floats, densities: Floats, displacements: Floats) -> Floats:
     """Differentiate by the densities the work of the design's own weight, on fixed displacements."""
     by_node = np.einsum("c...k,ck->...", displacements, element_weights)
-    return weighed_share_slope(densities) * (gathered(by_node) / 2**densities.ndim)
+    return np.asarray(weighed_share_slope(densities) * (gathered(by_node) / 2**densities.ndim))
 
 
 def strain_energies(structure: Structure, densities: Floats, displacements: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -12,8 +13,8 @@ from notes_hpc.problems.base import Metrics
 from notes_hpc.problems.elasticity.adjacency import elements_touching
 from notes_hpc.problems.elasticity.drawing import draw_markings
 from notes_hpc.problems.elasticity.layout.cells import read_region, read_start, unpacked
-from notes_hpc.problems.elasticity.layout.checks import first_fault
-from notes_hpc.problems.elasticity.layout.description import Layout
+from notes_hpc.problems.elasticity.layout.checks import first_fault, first_port_fault
+from notes_hpc.problems.elasticity.layout.description import MAX_SHAPES, Layout, Output, Spring, spread_evenly
 from notes_hpc.problems.elasticity.layout.shapes import Grid, Positive
 from notes_hpc.problems.elasticity.physics import MAX_SIDE_ELEMENTS, Elasticity
 from notes_hpc.problems.elasticity.structure import POISSON_RATIO, Structure
@@ -37,6 +38,9 @@ class CustomStructure(Layout, Elasticity):
     thickness: Positive | None = None  # of a plane structure, where it is 1 unless it is given
     mass_density: Positive = 1.0
 
+    springs: Annotated[tuple[Spring, ...], Field(max_length=MAX_SHAPES)] = ()
+    output: Output | None = None
+
     start_design: str | None = None  # a file
     start_cells: str | None = None  # what it holds, which the problem fills in
 
@@ -46,6 +50,8 @@ class CustomStructure(Layout, Elasticity):
         "poisson_ratio": POISSON_RATIO,
         "thickness": None,
         "mass_density": 1.0,
+        "springs": [],
+        "output": None,
         "start_design": None,
         "start_cells": None,
     }
@@ -60,6 +66,10 @@ class CustomStructure(Layout, Elasticity):
             )
         self._read_files()
         if fault := first_fault(self.layout, self.shape):
+            raise ValueError(fault)
+        ports: dict[str, Spring | Output] = {f"springs.{n}": one for n, one in enumerate(self.springs)}
+        ports |= {"output": self.output} if self.output else {}
+        if ports and (fault := first_port_fault(self.layout, self.shape, ports)):
             raise ValueError(fault)
         return self
 
@@ -109,14 +119,26 @@ class CustomStructure(Layout, Elasticity):
 
     def build_structure(self) -> Structure:
         gravities = np.array([case.gravity or [0] * len(self.size) for case in self.load_cases])
-        return self.on_grid(
-            Grid(self.size, self.shape),
+        grid = Grid(self.size, self.shape)
+        structure = self.on_grid(
+            grid,
             poisson_ratio=self.poisson_ratio,
             youngs_modulus=self.youngs_modulus,
-            element_length=(math.prod(self.size) / math.prod(self.shape)) ** (1 / len(self.size)),
+            element_length=self._element_length,
             thickness=self.thickness or 1.0,
             element_weights=self.mass(1 / math.prod(self.shape)) * gravities if self.has_gravity else None,
         )
+        if self.springs:
+            springs = spread_evenly(grid, ((one, one.stiffness) for one in self.springs))
+            structure = replace(structure, springs=springs / structure.element_stiffness_scale)
+        if self.output:
+            direction = np.divide(self.output.direction, math.hypot(*self.output.direction))
+            structure = replace(structure, output=spread_evenly(grid, [(self.output, direction)]))
+        return structure
+
+    @property
+    def _element_length(self) -> float:
+        return float((math.prod(self.size) / math.prod(self.shape)) ** (1 / len(self.size)))
 
     def mass(self, solid_share: float) -> float:
         """Give the mass of a part that fills this share of the domain."""
@@ -126,11 +148,13 @@ class CustomStructure(Layout, Elasticity):
         """Add the peaks and the mass, and `attached`, since an unloaded forced solid may be left floating."""
         from scipy.ndimage import label
 
-        from notes_hpc.problems.elasticity.response import peaks
+        from notes_hpc.problems.elasticity.response import output_displacement, peaks
 
         displacements = self.displacements(design)
         metrics = self.columns(design, displacements) | peaks(self.structure, design, displacements)._asdict()
         metrics["mass"] = self.mass(float(design.mean()))
+        if self.output:
+            metrics["output_displacement"] = output_displacement(self.structure, displacements)
         if (solid := self.structure.passive_solid).any():
             pieces = label(design > _ATTACHING_DENSITY)[0]
             on_support = elements_touching(self.structure.fixed.any(axis=-1))

@@ -185,11 +185,16 @@ class Elasticity(Problem):
         batch = self.as_batch(designs, "densities", fractions=True)
         return np.array([self._compliance(one, one) for one in batch])
 
-    def part_compliance(self, shares: Floats) -> float:
-        """Give the compliance of a part that covers these shares of the elements, or NaN."""
+    def design_compliance(self, design: Floats) -> float:
+        """Give one design's compliance or NaN, whatever the objective is."""
+        self.prepare()
+        return self._compliance(design, design)
+
+    def part_scores(self, shares: Floats) -> tuple[float, float]:
+        """Give the compliance and objective of a part that covers these shares of the elements, or NaN."""
         self.prepare()
         # The cube root undoes the penalty on grey, so a cut element is as stiff as its share of material.
-        return self._compliance(np.cbrt(shares), shares)
+        return (compliance := self._compliance(np.cbrt(shares), shares)), compliance
 
     def _compliance(self, densities: Floats, weighed: Floats) -> float:
         """A solver that is shared between ranks gives the compliance without gathering the displacements."""

@@ -11,11 +11,11 @@ from notes_hpc.arrays import Floats
 from notes_hpc.problems.base import Cost
 from notes_hpc.problems.dataset import DatasetRecipe
 from notes_hpc.problems.elasticity.beam import BeamPhysics
-from notes_hpc.problems.elasticity.custom_structure import CustomStructure
 from notes_hpc.problems.elasticity.data import coverage
 from notes_hpc.problems.elasticity.data.paper_recipe import PaperBeamRecipe
 from notes_hpc.problems.elasticity.data.sweep import StructureSweep
 from notes_hpc.problems.elasticity.export.options import PartOptions
+from notes_hpc.problems.elasticity.goals import StructureWithGoals
 from notes_hpc.problems.elasticity.physics import Elasticity
 from notes_hpc.problems.exports import Exported
 from notes_hpc.problems.optimisers import Optimiser, Space
@@ -74,8 +74,32 @@ class MBBBeam(BeamPhysics, StructureProblem):
         return {"paper": PaperBeamRecipe}
 
 
-class ElasticStructure(CustomStructure, StructureProblem):
-    """Minimise the compliance of a plane or solid part under your loads: `kind = "elasticity"`."""
+class ElasticStructure(StructureWithGoals, StructureProblem):
+    """Design a plane or solid part for its stiffness, stress, motion or mass: `kind = "elasticity"`."""
+
+    def optimisers(self) -> Mapping[str, Optimiser]:
+        from notes_hpc.problems.elasticity.search.goal_search import descend
+
+        return super().optimisers() if self.is_plain else {"continuation": partial(descend, self)}
+
+    def refiner(self) -> Refiner:
+        from notes_hpc.problems.elasticity.search.goal_search import refiner_of
+
+        return refiner_of(self)
+
+    def space(self, name: str) -> Space:
+        """Give also "grey", "cells", and "relaxed/" followed by the parts of a `Stage`."""
+        from notes_hpc.problems.elasticity.search.continuation import Stage, grey_space, relaxation
+        from notes_hpc.problems.elasticity.search.finishing import cells_space
+
+        match name.split("/"):
+            case ["grey"]:
+                return grey_space(self)
+            case ["cells"]:
+                return cells_space(self)
+            case ["relaxed", steepness, level, power]:
+                return relaxation(self).space(Stage(float(steepness), float(level), int(power)))
+        return super().space(name) if self.is_plain else self.grey_twin.space(name)
 
     def dataset_recipe(self, table: Mapping[str, Any]) -> DatasetRecipe:
         return coverage.recipe_for_structure(self, table)

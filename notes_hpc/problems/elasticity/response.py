@@ -38,6 +38,12 @@ def von_mises(structure: Structure, densities: Floats, displacements: Floats) ->
     return peaks * structure.moduli(densities) * (structure.youngs_modulus / structure.element_length)
 
 
+def output_displacement(structure: Structure, displacements: Floats) -> float:
+    """Give the output's mean displacement along its direction, as a weighted sum over the load cases."""
+    assert structure.output is not None
+    return float((np.multiply.outer(structure.case_weights, structure.output) * displacements).sum())
+
+
 def solid_elements(densities: Floats) -> Booleans:
     """Mark the elements that are at least half full, or the fullest if none is."""
     return densities >= min(_SOLID_DENSITY, densities.max())

@@ -40,7 +40,8 @@ def test_any_field_and_any_retouching_keep_every_promise(shape, diameter):
             assert set(np.unique(design)) == {0, 1} and design.sum() <= cells
             assert design[solid].all() and design[anchor].any() and not design[void].any()
             assert ndimage.label(design)[1] == 1
-            assert np.array_equal(opened(design, diameter), design)
+            assert np.array_equal(opened(design, diameter, outside=True), design)
+            assert np.array_equal(opened(design, diameter)[..., diameter:], design[..., diameter:])
 
 
 def test_a_sound_design_is_kept_and_a_thin_member_is_widened():
@@ -50,6 +51,16 @@ def test_a_sound_design_is_kept_and_a_thin_member_is_widened():
     assert np.array_equal(members.build(frame, frame.sum()), frame)
     braced = members.build(frame | box(shape, slice(8, 22), slice(19, 22)), frame.sum() + 4 * 14)
     assert braced[8:22, 19:22].all() and np.array_equal(opened(braced, 4), braced)
+
+
+def test_paring_keeps_a_widened_member_and_makes_no_neck_in_it():
+    shape = 30, 40
+    field = 1.0 * (box(shape, slice(2, 28), slice(2, 14)) | box(shape, slice(14, 16), slice(2, 40)))
+    members = Members(shape, 4, box(shape, 15, -1))
+    widened = members.widened(field)
+    assert widened[14:16, 2:].all() and widened.sum() > field.sum()
+    pared = members.pared(widened, lambda design: 1 + np.indices(shape)[1] / 40, 300)
+    assert 280 < pared.sum() <= 300 and pared[:, 14:38].sum(axis=0).min() >= 4
 
 
 def test_retouching_moves_material_to_where_it_is_worth_more():

@@ -14,6 +14,7 @@ from notes_hpc.errors import InputError
 from notes_hpc.problems.density.export.formats import as_stl, as_svg, as_vtk, surface_as_stl
 from notes_hpc.problems.density.export.surface import Surface, surface_of
 from notes_hpc.problems.elasticity.custom_structure import CustomStructure
+from notes_hpc.problems.elasticity.export.elements import outline_of_elements, surface_of_elements
 from notes_hpc.problems.elasticity.export.options import OUTLINE_FORMATS, PartOptions
 from notes_hpc.problems.elasticity.export.outline import Outline, Outliner, covered_shares, mirrored
 from notes_hpc.problems.elasticity.export.solid_part import SolidShaper
@@ -26,6 +27,7 @@ from notes_hpc.problems.exports import Exported
 _LOWER_THRESHOLDS = (0.85, 0.7, 0.55, 0.4, 0.25)  # as shares of the one that gives the design's area
 _WORTHWHILE_GAIN = 0.99  # a lower threshold blurs the design, so it must lower the compliance to this share
 _MAX_COMPLIANCE_RATIO = 2  # a part this much softer than its grey design has lost a member
+_BY_ELEMENTS = "the faces of the solid elements, exactly as they were solved"
 _MAX_AREA_ERROR = 0.01
 _MAX_REFINEMENT = 4
 _MAX_REFINED_ELEMENTS = 50_000
@@ -34,13 +36,14 @@ _MAX_REFINED_ELEMENTS = 50_000
 class _Part(NamedTuple):
     outline: Outline
     compliance: float
+    objective: float
     solved_on: tuple[int, int]
     pieces: int
     fault: str  # empty if the part does the design's work
 
 
 class _Verdict(NamedTuple):
-    compliance: float
+    objective: float
     solved_on: tuple[int, ...]
     solid_share: float
     pieces: int  # after mirroring
@@ -139,7 +142,10 @@ def _plane(
         thickness_mm = (
             problem.thickness * element_mm[0] * grid[0] / size[0] if problem.thickness else thickness_mm
         )
-    part = _choose(problem, design, Outliner(design, problem.structure, regions, size), options.threshold)
+    if is_exact := _is_drawn_by_elements(problem, design, options):
+        part = _Part(outline_of_elements(design), math.nan, problem.score(design), grid, 1, "")
+    else:
+        part = _choose(problem, design, Outliner(design, problem.structure, regions, size), options.threshold)
     outline = part.outline
     shape = mirrored(outline.shape, problem.shape, edges)
     files: dict[str, bytes] = {}
@@ -150,12 +156,13 @@ def _plane(
         facts["thickness"] = f"{thickness_mm:.10g} mm"
     if "svg" in formats:
         files["svg"] = as_svg(shape, element_mm, size_mm)
-    facts["outline"] = f"where the density, linear between the elements' centres, is {outline.threshold:.4g}"
+    contour = f"where the density, linear between the elements' centres, is {outline.threshold:.4g}"
+    facts["outline"] = _BY_ELEMENTS if is_exact else contour
     if outline.thinning_elements:
         facts["then thinned by"] = f"{outline.thinning_elements * element_mm[0]:.4g} mm on each side"
     share, pieces = outline.shape.area / design.size, int(shapely.get_num_geometries(shape))
     return _described(
-        files, facts, _Verdict(part.compliance, part.solved_on, share, pieces, part.fault), options
+        problem, files, facts, _Verdict(part.objective, part.solved_on, share, pieces, part.fault), options
     )
 
 
@@ -163,8 +170,15 @@ def _solid(
     problem: CustomStructure, design: Floats, edges: tuple[Edge, ...], size_mm: Floats, options: PartOptions
 ) -> Exported:
     """Make a solid's STL, at a given threshold or else at the design's volume."""
+    if _is_drawn_by_elements(problem, design, options):
+        whole = _mirrored_cells(design, edges)
+        verdict = _Verdict(
+            problem.score(design), design.shape[::-1], float(design.mean()), ndimage.label(whole)[1], ""
+        )
+        files = {"stl": surface_as_stl(surface_of_elements(whole), size_mm)}
+        return _described(problem, files, {"surface": _BY_ELEMENTS}, verdict, options)
     shaper = SolidShaper(design, problem.structure, problem.regions, problem.size)
-    design_compliance = problem.score(design)
+    design_compliance = problem.design_compliance(design)
 
     def shaped() -> tuple[float, Surface, _Verdict]:
         threshold = options.threshold or shaper.threshold_for_volume(lambda one: _mirrored_cells(one, edges))
@@ -173,7 +187,7 @@ def _solid(
             raise InputError(f"no density reaches the threshold of {threshold:g}: give a lower one")
         whole = _mirrored_cells(levels, edges)
         surface, pieces = surface_of(whole), ndimage.label(whole > 0)[1]
-        compliance = problem.part_compliance(shaper.covered_shares(levels))
+        compliance, objective = problem.part_scores(shaper.covered_shares(levels))
         has_volume = bool(options.threshold) or math.isclose(
             surface.volume_share, shaper.design_share, rel_tol=_MAX_AREA_ERROR
         )
@@ -184,7 +198,7 @@ def _solid(
         return (
             threshold,
             surface,
-            _Verdict(compliance, design.shape[::-1], surface.volume_share, pieces, fault),
+            _Verdict(objective, design.shape[::-1], surface.volume_share, pieces, fault),
         )
 
     (threshold, surface, verdict), unit = shaped(), ""
@@ -194,19 +208,30 @@ def _solid(
         if verdict.fault:
             raise _refusal(fault, "stl")
     facts: dict[str, object] = {"surface": f"where the smoothed density is {threshold:.4g}{unit}"}
-    return _described({"stl": surface_as_stl(surface, size_mm)}, facts, verdict, options)
+    return _described(problem, {"stl": surface_as_stl(surface, size_mm)}, facts, verdict, options)
+
+
+def _is_drawn_by_elements(problem: Elasticity, design: Floats, options: PartOptions) -> bool:
+    """A crisp design's objective and limits hold for its elements, and for no smoother shape."""
+    return problem.thresholds and not options.threshold and bool(np.isin(design, (0, 1)).all())
 
 
 def _described(
-    files: dict[str, bytes], facts: dict[str, object], part: _Verdict, options: PartOptions
+    problem: Elasticity,
+    files: dict[str, bytes],
+    facts: dict[str, object],
+    part: _Verdict,
+    options: PartOptions,
 ) -> Exported:
     grid = " x ".join(map(str, part.solved_on))
-    columns = {"as_exported": part.compliance, "solid_share": part.solid_share, "pieces": part.pieces}
+    name = problem.objective_label
+    meaning = "f'u" if name == "compliance" else "that of the run,"
+    columns = {"as_exported": part.objective, "solid_share": part.solid_share, "pieces": part.pieces}
     facts = facts | {
         "separate pieces": part.pieces,
         "share of the domain that is solid": f"{part.solid_share:.4f}",
-        "compliance of the part": f"{part.compliance:.6g}, on {grid} elements",
-        "compliance is": "f'u before mirroring, with the job's material and size",
+        f"{name} of the part": f"{part.objective:.6g}, on {grid} elements",
+        f"{name} is": f"{meaning} before mirroring, with the job's material and size",
     }
     warning = f"at a threshold of {options.threshold}, {part.fault}" if part.fault else ""
     return Exported(files, columns, {"Part": facts}, warning)
@@ -230,19 +255,19 @@ def _refusal(fault: str, formats: str) -> InputError:
 
 def _choose(problem: Elasticity, design: Floats, outliner: Outliner, threshold: float | None) -> _Part:
     """Give the part at `threshold`, or else a sound one with the design's volume."""
-    design_compliance = problem.score(design)
+    design_compliance = problem.design_compliance(design)
     finer = _refined(problem)
 
     def solved(outline: Outline) -> _Part:
         shares = covered_shares(outline.shape, problem.shape, finer.width // problem.width)
-        compliance = finer.part_compliance(shares)
+        compliance, objective = finer.part_scores(shares)
         pieces, loose = (
             int(shapely.get_num_geometries(outline.shape)),
             outliner.unsupported_pieces(outline.shape),
         )
         has_area = math.isclose(outline.shape.area, outliner.design_area, rel_tol=_MAX_AREA_ERROR)
         fault = _fault(loose, pieces, compliance, design_compliance, has_volume=bool(threshold) or has_area)
-        return _Part(outline, compliance, (finer.width, finer.height), pieces, fault)
+        return _Part(outline, compliance, objective, (finer.width, finer.height), pieces, fault)
 
     if threshold:
         if design.max() < threshold or (outline := outliner.at_threshold(threshold)).shape.is_empty:

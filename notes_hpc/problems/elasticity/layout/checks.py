@@ -1,6 +1,6 @@
 """Checks that a layout can be optimised on a grid. Void is slightly stiff, so a solver would not notice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import combinations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from notes_hpc.arrays import Booleans, Integers
 from notes_hpc.problems.elasticity.adjacency import elements_around
-from notes_hpc.problems.elasticity.layout.description import Layout, LoadCase
+from notes_hpc.problems.elasticity.layout.description import Layout, LoadCase, Output, Spring
 from notes_hpc.problems.elasticity.layout.shapes import AXES, SIDES, Grid, Shape
 
 
@@ -16,6 +16,20 @@ from notes_hpc.problems.elasticity.layout.shapes import AXES, SIDES, Grid, Shape
 def first_fault(layout: Layout, shape: tuple[int, ...]) -> str:
     """Say why the layout cannot be optimised on a grid of this shape, or give an empty string."""
     return next(_faults(layout, Grid(layout.size, shape)), "")
+
+
+def first_port_fault(layout: Layout, shape: tuple[int, ...], ports: Mapping[str, Spring | Output]) -> str:
+    """Say why a named spring or output has no effect on a sound layout, or give an empty string."""
+    grid = Grid(layout.size, shape)
+    on_material = elements_around(~layout.filled(layout.region_numbers(grid), "void")) > 0
+    fixed = layout.fixed(grid)
+    for name, port in ports.items():
+        if fault := port.why_not_in(len(shape)):
+            return f"{name} {fault}"
+        vector = port.stiffness if isinstance(port, Spring) else port.direction
+        if fault := next(_acting_faults(name, port, vector, grid, on_material, fixed), ""):
+            return fault
+    return ""
 
 
 def _faults(layout: Layout, grid: Grid) -> Iterator[str]:
@@ -67,19 +81,23 @@ def _misplaced(name: str, shape: Shape, grid: Grid) -> Iterator[str]:
         yield f"{name} {_vanishes(grid)}"
 
 
+def _acting_faults(
+    name: str, shape: Shape, vector: tuple[float, ...], grid: Grid, on_material: Booleans, fixed: Booleans
+) -> Iterator[str]:
+    yield from _misplaced(name, shape, grid)
+    window, shares = shape.nodes(grid)
+    for node in np.argwhere((shares > 0) & ~on_material[window]):
+        place = grid.place([one.start + index for one, index in zip(window, node, strict=True)])
+        yield f"{name} acts on forced void at {place}"
+    if fixed[window][shares > 0][:, np.array(vector) != 0].all():
+        yield f"{name} does no work at {grid}: supports fix every component that it acts on"
+
+
 def _load_faults(
     name: str, case: LoadCase, grid: Grid, on_material: Booleans, fixed: Booleans
 ) -> Iterator[str]:
     for number, load in enumerate(case.loads):
-        yield from _misplaced(f"{name}.loads.{number}", load, grid)
-        window, shares = load.nodes(grid)
-        for node in np.argwhere((shares > 0) & ~on_material[window]):
-            place = grid.place([one.start + index for one, index in zip(window, node, strict=True)])
-            yield f"{name}.loads.{number} acts on forced void at {place}"
-        if fixed[window][shares > 0][:, np.array(load.force) != 0].all():
-            yield (
-                f"{name}.loads.{number} does no work at {grid}: supports fix every component that it acts on"
-            )
+        yield from _acting_faults(f"{name}.loads.{number}", load, load.force, grid, on_material, fixed)
     if case.gravity:
         return
     if not case.loads:

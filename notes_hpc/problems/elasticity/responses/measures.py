@@ -1,11 +1,13 @@
 """Measures of a structure's displacements that a search can follow, with their partial derivatives.
 
-A peak has no gradient, so it is replaced by a p-norm over all load cases. Each term is relaxed by the root
-of its element's density (Le et al. 2010), so that void counts for nothing and grey is a poor buy.
+A peak has no gradient, so it is replaced by a p-norm over all load cases. Each term is relaxed by a root
+of the density, as by Le et al. (2010), so that void counts for nothing. The relaxation is flat near 1, or a
+search would hide a peak in a slightly grey element, which is solid in the part.
 Densities have a design's shape, and displacements are (cases, *nodes, components), in the job's units.
 """
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from notes_hpc.arrays import Floats
 from notes_hpc.numerics.compiling import compiled
 from notes_hpc.problems.elasticity.adjacency import elements_around, gathered, spread
+from notes_hpc.problems.elasticity.response import output_displacement
 from notes_hpc.problems.elasticity.responses.stress import add_stress_forces, squared_stresses, stress_form
 from notes_hpc.problems.elasticity.structure import Structure
 
@@ -56,43 +59,59 @@ def stress(structure: Structure, densities: Floats, displacements: Floats, power
     """Measure the von Mises stress by a p-norm of this even `power`."""
     form, flat = stress_form(structure.shape, structure.poisson_ratio), densities.ravel()
     squares = np.array([squared_stresses(form, one.ravel(), flat, _LEAST_DENSITY) for one in displacements])
-    norm, peak, slopes = _norm_of_roots(squares * flat, power)
+    relaxation = flat * (2 - flat)
+    norm, peak, slopes = _norm_of_roots(squares * relaxation, power)
     unit = structure.youngs_modulus / structure.element_length
     slopes *= unit
     forces = np.zeros(displacements.shape)
     for case, one in enumerate(displacements):
-        add_stress_forces(form, one.ravel(), slopes[case] * flat, forces[case].ravel())
-    return Measure(unit * norm, unit * peak, forces, (slopes * squares).sum(axis=0).reshape(densities.shape))
+        add_stress_forces(form, one.ravel(), slopes[case] * relaxation, forces[case].ravel())
+    by_densities = (slopes * squares).sum(axis=0) * (2 - 2 * flat)
+    return Measure(unit * norm, unit * peak, forces, by_densities.reshape(densities.shape))
+
+
+@lru_cache(maxsize=2)
+def _node_shares(structure: Structure) -> tuple[Floats, Floats]:
+    """A node's density is the first times the sum of its elements' densities, plus the second."""
+    is_loaded = structure.loads.any(axis=(0, -1))
+    return ~is_loaded / np.maximum(elements_around(~structure.passive_void), 1), is_loaded.astype(float)
 
 
 def largest_displacement(
     structure: Structure, densities: Floats, displacements: Floats, power: int
 ) -> Measure:
     """Measure the displacements' magnitude by a p-norm. A node's density is the mean of those around it."""
-    is_loaded = structure.loads.any(axis=(0, -1))
-    shares = ~is_loaded / np.maximum(elements_around(~structure.passive_void), 1)
-    by_node = spread(densities, range(densities.ndim)) * shares + is_loaded
-    # This is flat near 1, so that a node on a solid's edge counts almost as fully as one within it.
-    lacking = 1 - by_node
-    relaxation = 1 - (lacking * lacking) ** 2
-    squares = np.einsum("...k,...k->...", displacements, displacements) * (by_node > _LEAST_DENSITY)
+    shares, loaded = _node_shares(structure)
+    lacking = 1 - loaded - spread(densities, range(densities.ndim)) * shares
+    cubes = lacking * lacking * lacking
+    relaxation = 1 - cubes * lacking  # flat near 1, so that a node on a solid's edge counts almost fully
+    components = np.moveaxis(displacements, -1, 0)
+    squares = sum(one * one for one in components) * (relaxation > _LEAST_DENSITY)
     norm, peak, slopes = _norm_of_roots(squares * relaxation, power)
-    by_densities = gathered((slopes * squares).sum(axis=0) * (4 * lacking * lacking * lacking * shares))
-    return Measure(norm, peak, (2 * slopes * relaxation)[..., None] * displacements, by_densities)
+    by_densities = gathered((slopes * squares).sum(axis=0) * (4 * cubes * shares))
+    forces = np.stack([2 * slopes * relaxation * one for one in components], axis=-1)
+    return Measure(norm, peak, forces, by_densities)
 
 
-def output_displacement(
-    structure: Structure, densities: Floats, displacements: Floats, power: int
-) -> Measure:
-    """Measure the output's mean displacement along its direction, as a weighted sum over the load cases."""
+def output(structure: Structure, densities: Floats, displacements: Floats, power: int) -> Measure:
+    """Measure the output's signed displacement, which is linear and so needs no `power`."""
     assert structure.output is not None
-    weights = np.multiply.outer(structure.case_weights, structure.output)
-    value = float((weights * displacements).sum())
-    return Measure(value, value, weights, 0.0)
+    value = output_displacement(structure, displacements)
+    return Measure(value, value, np.multiply.outer(structure.case_weights, structure.output), 0.0)
+
+
+@cache
+def load_kernels(axes: int) -> None:
+    """Compile or load every kernel, by measuring the stress of one element."""
+    none, fixed = np.zeros((1,) * axes, bool), np.zeros((*(2,) * axes, axes), bool)
+    field = np.arange(fixed.size, dtype=float).reshape(1, *fixed.shape)
+    stress(
+        Structure(1, 1, fixed, field, np.ones(1), none, none, 1 if axes == 3 else None), 1.0 - none, field, 4
+    )
 
 
 MEASURES: dict[MeasureName, Callable[[Structure, Floats, Floats, int], Measure]] = {
     "stress": stress,
-    "displacement": output_displacement,
+    "displacement": output,
     "largest_displacement": largest_displacement,
 }

@@ -95,11 +95,15 @@ class StructureRefiner(Refiner):
             _TOLERANCE,
             rival,
             halvings,
-            lambda: self._halvings(solves) < halvings,
+            lambda: self._halvings(solves) < halvings or self._must_stop(solves),
         )
         if 0 < solves.remaining < SOLVES_TO_DESCEND:  # its last step has not been scored
             solves.losses(end.vector[problem.structure.designed][None], "fractions")
         return end
+
+    def _must_stop(self, solves: Solves) -> bool:
+        """Whether the rest of the budget is kept for something else."""
+        return False
 
     def _halvings(self, solves: Solves) -> int:
         return halvings_now(len(self._grids) - 1, solves)
