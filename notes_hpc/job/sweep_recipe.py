@@ -143,7 +143,9 @@ class SweepRecipe(DatasetRecipe):
             screening = _evaluator(problem, len(logits) * problem.corners)
             _, losses = screening.losses(np.array(list(map(np.append, logits, angles))), "pixels")
             order = np.argsort(losses, kind="stable")[:_CARRIED]
-            carried = [np.append(refiner.start(logits[row]), angles[row]) for row in order]
+            carried = [refiner.start(logits[row]) for row in order]
+            if problem.scalars:  # otherwise a start keeps its refiner's own shape
+                carried = [np.append(start, angles[row]) for start, row in zip(carried, order, strict=True)]
         best = Found(np.empty(0), math.inf, math.inf)
         for number in count():
             before, remaining = solves.best_rank, solves.remaining

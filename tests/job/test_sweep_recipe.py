@@ -98,6 +98,14 @@ def test_designs_are_optimised_at_conditions_within_the_ranges(name):
         assert samples.objectives[0] < first.score(np.full(first.shape, first.volume)) / 2
 
 
+def test_designs_under_a_stress_limit_are_carried_from_one_condition_to_the_next():
+    table = {"recipe": "sweep", "conditions": 2, "conditions_per_batch": 2, "solves": 60}
+    [model] = models_of(job_of(PLATE | {"max_stress": 500}, {"volume": [0.5, 0.6]}, dataset=table))
+    samples = model.dataset.recipe.generate(0)
+    assert len(set(samples.conditions["volume"])) == 2
+    assert np.isin(samples.designs, (0, 1)).all() and np.isfinite(samples.objectives).any()
+
+
 def test_a_sweep_runs_on_its_decoder_which_records_the_ranges(out):
     dataset = {"recipe": "sweep", "batches": 1, "conditions": 3, "conditions_per_batch": 3, "solves": 60}
     tables = {"dataset": dataset, "training": {"steps": 20}, "search": {"solves": 40}}
