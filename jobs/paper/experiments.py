@@ -29,9 +29,19 @@ def reductions(name: str) -> dict[str, Any]:
     return {"sweep.seed.count": seeds, **_REDUCED_STAGES[kind]}
 
 
+def overrides(name: str, given: argparse.Namespace) -> dict[str, Any]:
+    """What the command line changes in one job."""
+    is_beam = tomllib.loads(JOBS[name].read_text())["problem"]["kind"] == "mbb"
+    steps = {"training.steps": given.beam_steps} if is_beam and given.beam_steps is not None else {}
+    return (reductions(name) if given.reduced else {}) | steps
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("names", nargs="*", choices=JOBS, metavar="JOB", help="by name; all by default")
     arguments.add_argument("--out", default="out/paper", help="the store that they share")
     arguments.add_argument("--reduced", action="store_true", help="fewer seeds, designs and training steps")
+    arguments.add_argument(
+        "--beam-steps", type=int, help="of training, where the paper's 400,000 take too long"
+    )
     return arguments

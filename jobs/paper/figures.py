@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from experiments import JOBS, parser, reductions
+from experiments import JOBS, overrides, parser
 from scipy import stats
 
 from notes_hpc.job.file import load_job
@@ -138,7 +138,7 @@ def main() -> None:
     given = parser(__doc__).parse_args()
     store = Store.open(given.out)
     for name in given.names or JOBS:
-        runs = plan_runs(load_job(JOBS[name], reductions(name) if given.reduced else {}))
+        runs = plan_runs(load_job(JOBS[name], overrides(name, given)))
         study = Study(store, {}, {run.id for run in runs})
         print(f"\n{name}: {sum(len(group.runs) for group in study.groups)} of {len(runs)} runs")
         if study.groups:

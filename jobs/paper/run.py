@@ -3,7 +3,7 @@
 import sys
 from typing import get_args
 
-from experiments import JOBS, parser, reductions
+from experiments import JOBS, overrides, parser
 
 from notes_hpc import InputError, run
 from notes_hpc.errors import Interrupted, StorageError
@@ -19,8 +19,9 @@ def main() -> int:
             for name in given.names or JOBS:
                 stop.pause()
                 print(name, file=sys.stderr)
-                overrides = reductions(name) if given.reduced else {}
-                results = run(JOBS[name], given.out, executor=given.executor, overrides=overrides)
+                results = run(
+                    JOBS[name], given.out, executor=given.executor, overrides=overrides(name, given)
+                )
     except Interrupted:
         return stop.EXIT_STATUS
     except (InputError, StorageError) as error:

@@ -68,6 +68,12 @@ def test_gratings_are_binary_and_pass_the_cut_at_their_own_conditions():
         PaperGratingRecipe(angle_deg=(70, 40))
 
 
+def test_fewer_steps_for_the_beams_leave_the_gratings_at_full_size(experiments):
+    given = experiments.parser(None).parse_args(["--beam-steps", "50000"])
+    assert experiments.overrides("pca-beam", given) == {"training.steps": 50_000}
+    assert experiments.overrides("table-1", given) == {}
+
+
 def test_a_cut_that_nothing_passes_gives_an_empty_batch():
     hopeless = {"designs_per_batch": 1, "index": 1.1, "cells": 8, "search_orders": 1, "orders": 1}
     assert PaperGratingRecipe(**hopeless).generate(0).designs.shape == (0, 8)
