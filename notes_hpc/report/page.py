@@ -21,7 +21,7 @@ from notes_hpc.report.study import SeedGroup, Study, groups_of
 from notes_hpc.report.training_best import TrainingBests, score_training_sets
 from notes_hpc.results.status import read_status
 from notes_hpc.results.store import Store
-from notes_hpc.results.text import as_csv
+from notes_hpc.results.text import as_csv, seconds_text
 from notes_hpc.results.timings import Usage, read_usage
 
 type Sections = dict[str, Iterable[drawing.CaptionedFigure]]
@@ -143,5 +143,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "seconds": tables.seconds_text, "utc": _utc}
+    environment.filters |= {"number": _number, "seconds": seconds_text, "utc": _utc}
     return environment.get_template("page.html")

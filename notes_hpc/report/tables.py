@@ -25,14 +25,6 @@ _CASE_SUFFIXES = ("_nominal", "_worst", "_converged")
 _SAME_MEASURE_SHARE = 0.01
 
 
-def seconds_text(seconds: float | None) -> str:
-    """Write a duration in seconds, minutes or hours."""
-    if seconds is None or math.isnan(seconds):
-        return "unknown"
-    size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 120 else (1, "s")
-    return f"{seconds / size:,.0f} {unit}" if seconds / size >= 100 else f"{seconds / size:.3g} {unit}"
-
-
 def metric_names(groups: list[SeedGroup]) -> list[str]:
     """Return the numeric columns that the problem and the method add to a run's row."""
     cells = (cell for group in groups for run in group.runs for cell in run["row"].items())

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,14 @@ def duration(seconds: float) -> str:
     """Write a time as hours, minutes and seconds, such as `1:02:03`."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def seconds_text(seconds: float | None) -> str:
+    """Write a duration in seconds, minutes or hours."""
+    if seconds is None or math.isnan(seconds):
+        return "unknown"
+    size, unit = (3600, "h") if seconds >= 3600 else (60, "min") if seconds >= 120 else (1, "s")
+    return f"{seconds / size:,.0f} {unit}" if seconds / size >= 100 else f"{seconds / size:.3g} {unit}"
 
 
 def as_csv(table: "pd.DataFrame") -> str:
@@ -75,7 +84,7 @@ def describe(status: Status) -> str:
         if job.core_seconds_left:
             left = job.seconds_left
             pace = f"about {duration(left)} at this pace" if left else "no driver is running"
-            lines.append(f"  left: {job.core_seconds_left / 3600:.3g} CPU-hours; {pace}")
+            lines.append(f"  left: {seconds_text(job.core_seconds_left)} of CPU time; {pace}")
     for reason, run_ids in status.failures.items():
         more = f" and {len(run_ids) - _IDS_SHOWN:,} more" if len(run_ids) > _IDS_SHOWN else ""
         lines += [f"failed: {reason}", f"  {', '.join(run_ids[:_IDS_SHOWN])}{more}"]

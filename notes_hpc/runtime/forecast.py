@@ -9,6 +9,7 @@ from notes_hpc.job.runs import Dataset, Run
 from notes_hpc.job.sweep_recipe import recipe_for_sweep
 from notes_hpc.numerics.memory import gigabytes
 from notes_hpc.numerics.resampling import evenly_chosen
+from notes_hpc.results.text import seconds_text
 from notes_hpc.runtime.backlog import run_seconds
 from notes_hpc.runtime.resources import dataset_memory_bytes, memory_bytes_per_rank, training_memory_bytes
 from notes_hpc.runtime.work import Needs, Work
@@ -60,7 +61,7 @@ class Forecast:
             "training": self.training_seconds,
             "search": self.search_seconds,
         }
-        hours = ", ".join(f"{stage} {seconds / 3600:.3g}" for stage, seconds in stages.items() if seconds)
+        times = ", ".join(f"{stage} {seconds_text(seconds)}" for stage, seconds in stages.items() if seconds)
         disk_bytes = sum(
             _BYTES_PER_SOLVE * run.case.search.solves + _BYTES_PER_CELL * math.prod(run.case.problem.shape)
             for run in self.runs
@@ -78,7 +79,7 @@ class Forecast:
             "store": work.store.root,
             "runs": f"{len(work.runs):,} ({len(self.runs):,} new, {reused:,} reused{rest})",
             "to make first": f"{len(datasets)} datasets, {len(models)} decoders{rounds}",
-            "CPU-hours": f"about {sum(stages.values()) / 3600:.3g}" + (f" ({hours})" if models else ""),
+            "CPU time": f"about {seconds_text(sum(stages.values()))}" + (f" ({times})" if models else ""),
             "memory": f"about {gigabytes(memory_bytes)} in each process{earlier}",
             "disk": f"up to {disk_bytes / 1e6:,.1f} MB",
             "files": f"about {run_files + len(searches) + self.batches + len(datasets) + len(models):,}",
@@ -101,8 +102,9 @@ class Forecast:
             run.case.search.solves * run.case.cost.core_seconds for run in runs
         )
         advice = (
-            f"likely to pay. An empty [dataset] table makes one for this sweep in about {seconds / 60:,.1f}"
-            f" CPU minutes, and halving search.solves then saves about {saved_seconds / 60:,.1f}"
+            f"likely to pay. An empty [dataset] table makes one for this sweep in about"
+            f" {seconds_text(seconds)} of CPU time, and halving search.solves then saves about"
+            f" {seconds_text(saved_seconds)}"
         )
         return {"a decoder": advice} if saved_seconds > seconds else {}
 

@@ -20,6 +20,7 @@ from notes_hpc.report.study import Condition, Study
 from notes_hpc.report.traces import Trace
 from notes_hpc.results import record, timings
 from notes_hpc.results.store import Store
+from notes_hpc.results.text import seconds_text
 from notes_hpc.user_code.loading import importer
 
 OWN_DECODER = """
@@ -276,8 +277,8 @@ def test_failed_solves_are_shown_and_waiting_is_not_cpu_time(write_job, out):
     html = page.write_report(Store.open(out), {}, 0).read_text()
     assert f"{row.failed_solves} of 60 solves failed" in html
     assert f"{row.failed_solves / 60:.0%} of the solves failed for standin:Match" in html
-    assert f"<b>{tables.seconds_text(row.cpu_seconds)}</b>of CPU time" in html
-    assert f"<b>{tables.seconds_text(row.seconds)}</b>of wall time" in html
+    assert f"<b>{seconds_text(row.cpu_seconds)}</b>of CPU time" in html
+    assert f"<b>{seconds_text(row.seconds)}</b>of wall time" in html
     assert row.cpu_seconds < row.seconds - 0.5
 
 

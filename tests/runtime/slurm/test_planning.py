@@ -60,7 +60,7 @@ def test_a_dry_run_prints_the_script_and_the_cost_and_keeps_text_as_text(write_j
     assert str(out) in shlex.split(script.splitlines()[-1])
     for fact in (
         "30 (30 new, 0 reused)",
-        "CPU-hours:     about 1\n",
+        "CPU time:      about 1 h\n",
         "memory:",
         "disk:",
         "files:         about 30",
