@@ -118,7 +118,7 @@ def beam(seeds: int) -> None:
     brush[*offsets(brush.shape).T] = True
     opened = ndimage.binary_opening(np.pad(grey > np.quantile(grey, 0.6), 4, mode="edge"), brush)[4:-4, 4:-4]
     print(f"The record: {plain.score(grey):.2f}, and {plain.score(opened):.2f} thresholded and opened")
-    describe("Crisp beam", *runs(problem_of("parts/mbb"), seeds))
+    describe("Crisp beam", *runs(problem_of("parts/mbb"), seeds, solves=4000))
 
 
 def main() -> None:
