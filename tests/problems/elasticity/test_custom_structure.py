@@ -166,9 +166,8 @@ def test_settings_come_back_as_written_and_rebuild_the_problem():
 
 
 def test_the_manual_s_job_sweeps_over_nested_settings(write_job, out):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/reference/structures.md").read_text(), re.DOTALL)[
-        1
-    ]
+    page = (ROOT / "docs/reference/structures.md").read_text()
+    example = re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
     search = """
         [search]
         method = "topopt"
