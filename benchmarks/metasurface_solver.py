@@ -28,7 +28,7 @@ RECORDS = Path(__file__).parents[1] / "jobs/metasurfaces/records"
 USUAL = {"wavelength_nm": 1050, "period_nm": (1370.678, 525), "cells": (118, 45), "material": 3.45}
 CASES: dict[str, dict[str, Any]] = {
     "oblique": {"incidence_deg": -4, "mirror": "y"},
-    "conical": {"incidence_deg": -4, "azimuth_deg": 30},
+    "conical": {"incidence_deg": -15, "azimuth_deg": 30, "material": 2.0, "thickness_nm": 900},
     "absorbing": {"material": (3.45, 0.03), "mirror": "y"},
     "low-index": {"material": 1.6, "thickness_nm": 1500, "mirror": "y"},
 }
@@ -111,7 +111,8 @@ def agreement(terms: int) -> None:
     print(f"efficiency   converged  fmmax at {terms} terms")
     [deflector] = read_designs(RECORDS / "127nm.npz", (118, 45)).designs
     for name, changes in CASES.items():
-        problem, design = Metasurface(**USUAL | changes), wedge() if name == "low-index" else deflector
+        problem = Metasurface(**USUAL | changes)
+        design = deflector if problem.stack.index.real > 3 else wedge()
         own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms))(design)
         print(f"{name:12}{own:10.4f}{peer:10.4f}", flush=True)
 
