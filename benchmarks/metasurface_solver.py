@@ -34,7 +34,7 @@ CASES: dict[str, dict[str, Any]] = {
 }
 
 
-def by_fmmax(problem: Metasurface, terms: int) -> Callable[[Floats], Any]:
+def by_fmmax(problem: Metasurface, terms: int, least_samples: int = 1) -> Callable[[Floats], Any]:
     """Make a function from a design to the efficiency of the problem's order."""
     stack = problem.stack
     (x_um, y_um), wavelength = np.divide(stack.period_nm, 1e3), jnp.asarray(stack.wavelength_nm / 1e3)
@@ -49,6 +49,7 @@ def by_fmmax(problem: Metasurface, terms: int) -> Callable[[Floats], Any]:
     void, solid = (complex(index) ** 2 for index in stack.pattern_indices)
     # fmmax samples the cells, and needs enough samples for its highest orders.
     samples = -(-np.array(fmmax.min_array_shape_for_expansion(expansion)) // problem.cells)
+    samples = samples.clip(least_samples)
 
     def efficiency(design: Floats) -> Any:
         pattern = void + (solid - void) * jnp.kron(design, np.ones(samples))
@@ -113,7 +114,8 @@ def agreement(terms: int) -> None:
     for name, changes in CASES.items():
         problem = Metasurface(**USUAL | changes)
         design = deflector if problem.stack.index.real > 3 else wedge()
-        own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms))(design)
+        # With one sample in a cell, fmmax would not converge to the square cells' efficiency.
+        own, peer = problem.evaluate([design])[0], jax.jit(by_fmmax(problem, terms, least_samples=4))(design)
         print(f"{name:12}{own:10.4f}{peer:10.4f}", flush=True)
 
 

@@ -173,8 +173,12 @@ def test_shifted_copies_of_a_design_are_aligned_alike():
 
 def test_the_kept_design_scores_what_fmmax_gives_and_keeps_its_limits():
     folder = ROOT / "jobs/metasurfaces"
-    [row] = evaluate(folder / "leaderboard.toml", folder / "records/81nm.npz", metrics=True).itertuples()
-    assert row.objective == pytest.approx(0.9890, abs=0.003)  # by fmmax 1.7.1 at 400 terms
+    limits = {"problem.min_ridge_nm": 174, "problem.min_gap_nm": 174}
+    table = evaluate(
+        folder / "leaderboard.toml", folder / "records/174nm.npz", overrides=limits, metrics=True
+    )
+    [row] = table.itertuples()
+    assert row.objective == pytest.approx(0.9680, abs=0.003)  # by fmmax 1.7.1 at 400 terms
     assert row.meets_limits and row.converged
 
 
