@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import model_validator
 
-from notes_hpc.arrays import Floats
+from notes_hpc.arrays import Booleans, Floats
 from notes_hpc.errors import InputError
 from notes_hpc.problems.base import Metrics
-from notes_hpc.problems.elasticity.adjacency import elements_touching
+from notes_hpc.problems.elasticity.adjacency import elements_touching, gathered
 from notes_hpc.problems.elasticity.custom_structure import CustomStructure
 from notes_hpc.problems.elasticity.layout.shapes import Grid, Positive
 
@@ -263,6 +263,12 @@ def _grey_twin(problem: StructureWithGoals) -> StructureWithGoals:
     return problem.with_settings(**plain, filter_radius=radius, filter_unit="elements")
 
 
+def _elements_held_by(nodes: Booleans, void: Booleans) -> Booleans:
+    """Those with a face on a support, or as much as any has. One that only meets its end would be hinged."""
+    counts = gathered(nodes.astype(float)) * ~void
+    return np.asarray(counts >= np.clip(counts.max(), 1, 2 ** (nodes.ndim - 1)))
+
+
 @lru_cache(maxsize=4)
 def _members(problem: StructureWithGoals) -> "Members":
     from notes_hpc.problems.density.members import Members
@@ -270,7 +276,8 @@ def _members(problem: StructureWithGoals) -> "Members":
 
     structure, grid = problem.structure, Grid(problem.size, problem.shape)
     solid = structure.passive_solid | elements_touching(structure.ports) & ~structure.passive_void
-    supports = (elements_touching(spread_evenly(grid, [(one, 1)])[..., 0] > 0) for one in problem.supports)
+    nodes = (spread_evenly(grid, [(one, 1)])[..., 0] > 0 for one in problem.supports)
+    supports = (_elements_held_by(one, structure.passive_void) for one in nodes)
     name = f"min_member = {problem.min_member:g}" if problem.min_member else "a design of 0s and 1s"
     try:
         members = Members(problem.shape, problem.member_elements, solid, structure.passive_void, supports)

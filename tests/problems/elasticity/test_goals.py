@@ -174,3 +174,11 @@ def test_settings_that_are_not_used_leave_the_identity_alone():
 def test_a_goal_that_makes_no_sense_is_refused_by_name_before_any_run(out, changes, message):
     with pytest.raises(InputError, match=re.escape(message)):
         run(out, PLANE | changes, solves=1)
+
+
+@pytest.mark.parametrize("settings", [PLANE, SOLID], ids=["plane", "solid"])
+def test_the_lightest_design_is_not_hinged_at_the_end_of_a_clamp(settings):
+    problem = ElasticStructure(**settings | GOALS["mass"] | {"supports": [{"x": 0, "y": [1.5, 2]}]})
+    design = problem.members.build(np.zeros(problem.shape), 0)
+    assert design[..., : problem.height // 4, 0].any()
+    assert problem.assess(design, 0)["max_displacement"] < 1e6  # only the void would hold a hinged one
