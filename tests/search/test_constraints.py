@@ -8,7 +8,7 @@ import pytest
 from bars import Bars
 from harness import ROOT
 
-from notes_hpc import DensityProblem, InputError, MBBBeam, RunError
+from notes_hpc import DensityProblem, InputError, MBBBeam, Metagrating, RunError
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.errors import Interrupted
 from notes_hpc.problems.ranking import Rank, order_of
@@ -199,3 +199,14 @@ def test_searches_that_know_nothing_of_a_users_constraints_are_not_used():
     assert (
         search(DoorwayBeam(width=12, height=4, volume=0.5), 200, method="cma-pixels")[0].least_loss < np.inf
     )
+
+
+def test_constraints_on_a_designed_thickness_are_searched_without_gradients():
+    class Sparse(Metagrating):
+        constraint_names = ("too_full",)
+
+    grating = Sparse(wavelength_nm=1000, angle_deg=50, material=3.5, thickness_nm={"min": 250, "max": 450})
+    assert not SearchSettings().suited_to(grating).gradients
+    assert SearchSettings().suited_to(grating.with_thickness(300)).gradients
+    with pytest.raises(InputError, match="designed thickness"):
+        SearchSettings(method="topopt").suited_to(grating)

@@ -168,7 +168,9 @@ class GratingPhysics(GratingSpecification):
         return cells
 
     def why_no_gradient(self) -> str:
-        return "solver = 'meent' gives no gradient: use 'auto' or 'modal'" if self.solver == "meent" else ""
+        if self.solver == "meent":
+            return "solver = 'meent' gives no gradient: use 'auto' or 'modal'"
+        return super().why_no_gradient()
 
     def ridges_nm(self, design: ArrayLike) -> Floats:
         """Give each ridge's [start, end]. One that crosses the period's end ends beyond it."""

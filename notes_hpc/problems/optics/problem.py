@@ -132,6 +132,11 @@ class OpticalProblem(Problem):
     def with_scalars(self, values: Mapping[str, Any]) -> Self:
         return self.with_thickness(values["thickness_nm"]) if self.scalars else self
 
+    def why_no_gradient(self) -> str:
+        if self.scalars and self.constraint_names:
+            return "constraints have no gradient by a designed thickness: state thickness_nm as one number"
+        return super().why_no_gradient()
+
     @abstractmethod
     def with_thickness(self, thickness_nm: float) -> Self:
         """Give the same device with the patterned layer at this thickness."""
