@@ -19,6 +19,7 @@ from notes_hpc.numerics.resampling import resampled
 from notes_hpc.problems import scalars
 from notes_hpc.problems.base import Problem
 from notes_hpc.problems.dataset import Count, DatasetRecipe, Samples
+from notes_hpc.problems.kinds import knows_constraints
 from notes_hpc.problems.optimisers import Found
 from notes_hpc.problems.recipes.generic import ForAProblem
 from notes_hpc.problems.recipes.ranges import Ranges, Span, short_tour
@@ -56,6 +57,8 @@ class SweepRecipe(DatasetRecipe):
         recipe, problem_class = cls(**table), type(problems[0])
         if not (physics := problems[0].sweep_physics()):
             raise InputError("recipe = 'sweep' is for gratings, metasurfaces and structures")
+        if not knows_constraints(problems[0], "refiner"):
+            raise InputError("recipe = 'sweep' cannot keep to the constraints that a subclass adds")
         span = Span.of(map(physics.settings_of, problems), recipe.ranges)
         random, refusal = np.random.default_rng(recipe.seed), None
         places: list[Floats] = []

@@ -5,7 +5,7 @@ from notes_hpc import InputError, Metagrating, run
 from notes_hpc.decoders.deeponet import Decoder
 from notes_hpc.job.file import load_job
 from notes_hpc.job.plan import plan_runs, recipes_of
-from notes_hpc.job.sweep_recipe import SweepRecipe
+from notes_hpc.job.sweep_recipe import SweepRecipe, recipe_for_sweep
 from notes_hpc.runtime.forecast import forecast_runs
 from notes_hpc.runtime.work import Work
 
@@ -166,3 +166,13 @@ def test_a_dry_run_says_when_a_decoder_is_likely_to_pay(out, seeds, advised):
     job = {"problem": GRATING, "sweep": {"problem.angle_deg": [20, 25, 30], "seed": {"count": seeds}}}
     work = Work(job, out, None)
     assert ("likely to pay" in forecast_runs(work, work.runs).describe(work)) == advised
+
+
+def test_a_subclass_that_adds_constraints_keeps_its_usual_recipe():
+    class Sparse(Metagrating):
+        constraint_names = ("too_full",)
+
+    problems = [Sparse(wavelength_nm=1550, material=3.48, angle_deg=angle) for angle in (40, 60)]
+    assert recipe_for_sweep(problems) is None
+    with pytest.raises(InputError, match="constraints"):
+        SweepRecipe.over(problems)
