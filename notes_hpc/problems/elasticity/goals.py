@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 MAX_MEMBER_CELLS = 4096  # the square or cube of a member's width in elements
 _MOST_ELEMENTS_CHECKED_EARLY = 2**18
 _MASS_START_VOLUME = 0.5
+# The elements' centres show at most (n - 1) / n of the bending stress in a member n elements thick.
+_STRESSED_MEMBER_ELEMENTS = 4
 _STAND_IN_POWER = 16  # of the p-norms whose gradients are given by the logits
 _ROUNDING = 1e-9
 _GOAL_KEYS = ("minimise", "max_stress", "max_displacement", "min_member")
@@ -113,7 +115,9 @@ class StructureWithGoals(CustomStructure):
     @property
     def member_elements(self) -> int:
         """The diameter of the least member, rounded up to whole elements."""
-        return math.ceil((self.min_member or 0) / self._element_length - _ROUNDING) or 1
+        if self.min_member:
+            return math.ceil(self.min_member / self._element_length - _ROUNDING)
+        return min(_STRESSED_MEMBER_ELEMENTS, *self.shape) if self.has_stress else 1
 
     @property
     def members(self) -> "Members":
@@ -279,6 +283,8 @@ def _members(problem: StructureWithGoals) -> "Members":
     nodes = (spread_evenly(grid, [(one, 1)])[..., 0] > 0 for one in problem.supports)
     supports = (_elements_held_by(one, structure.passive_void) for one in nodes)
     name = f"min_member = {problem.min_member:g}" if problem.min_member else "a design of 0s and 1s"
+    if not problem.min_member and problem.member_elements > 1:
+        name = f"the default min_member under a stress goal, {problem.member_elements} elements,"
     try:
         members = Members(problem.shape, problem.member_elements, solid, structure.passive_void, supports)
     except InputError:

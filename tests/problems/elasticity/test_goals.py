@@ -182,3 +182,14 @@ def test_the_lightest_design_is_not_hinged_at_the_end_of_a_clamp(settings):
     design = problem.members.build(np.zeros(problem.shape), 0)
     assert design[..., : problem.height // 4, 0].any()
     assert problem.assess(design, 0)["max_displacement"] < 1e6  # only the void would hold a hinged one
+
+
+def test_by_default_no_member_is_so_thin_that_its_centres_show_no_bending(out):
+    settings = {"size": [240, 120], "width": 32, "height": 16, "thickness": 8, "supports": [{"x": 0}]}
+    settings |= {"minimise": "mass", "max_stress": 160}
+    settings["load_cases"] = [{"loads": [{"x": 240, "y": [60, 67.5], "force": [0, -300]}]}]
+    row, design = run(out, settings, solves=150)
+    assert_can_be_built(problem := ElasticStructure(**settings), design)
+    assert problem.member_elements == 4 and row["feasible"]
+    # Two discs may meet in a neck of two elements, which shows 42% of its stress by beam theory. One shows 1%.
+    assert row["max_von_mises"] > 0.4 * 6 * 300 * 232.5 / (8 * (7.5 * design[:, 0].sum()) ** 2)
