@@ -223,7 +223,7 @@ def test_a_subclass_is_exported_as_its_parent_unless_it_changes_the_device(write
     grating, beam = export(out).sort_values("condition").to_dict("records")
     assert grating["files"].endswith("{gds,npy,csv,png,txt}")
     assert grating["efficiency_as_exported"] == pytest.approx(2 * grating["objective"])
-    assert beam["files"].endswith("{npy,csv,png,txt}")
+    assert beam["files"].endswith("{vtk,stl,npy,csv,png,txt}")
 
 
 def test_a_second_export_leaves_every_file_agreeing_with_the_sheet(stores, out):

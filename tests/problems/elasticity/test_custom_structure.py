@@ -173,7 +173,7 @@ def test_the_manual_s_job_sweeps_over_nested_settings(write_job, out):
         method = "topopt"
         solves = 20
         [sweep]
-        problem = [{ width = 24, height = 8 }]
+        problem = [{ width = 24, height = 8, min_member = 12.5 }]
         "problem.supports" = [[{ x = 0 }], [{ x = 0 }, { x = 200, y = 0, fix = "y" }]]
     """
     results = run(write_job(example + search), out, executor="serial")
