@@ -191,5 +191,5 @@ def test_by_default_no_member_is_so_thin_that_its_centres_show_no_bending(out):
     row, design = run(out, settings, solves=150)
     assert_can_be_built(problem := ElasticStructure(**settings), design)
     assert problem.member_elements == 4 and row["feasible"]
-    # Two discs may meet in a neck of two elements, which shows 42% of its stress by beam theory. One shows 1%.
+    # Two discs may meet in a neck of two elements, which shows 42% of its stress by beam theory.
     assert row["max_von_mises"] > 0.4 * 6 * 300 * 232.5 / (8 * (7.5 * design[:, 0].sum()) ** 2)
