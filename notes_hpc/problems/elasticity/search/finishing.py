@@ -17,7 +17,7 @@ from scipy.ndimage import correlate1d, gaussian_filter
 from notes_hpc.arrays import Floats
 from notes_hpc.problems.elasticity.goals import StructureWithGoals
 from notes_hpc.problems.optimisers import Found, Solves, Space, can_descend, values_in
-from notes_hpc.problems.ranking import Rank, order_of
+from notes_hpc.problems.ranking import order_of
 
 _POWER = 30  # of the p-norms, and of the norm that joins the limits
 _GROWTH, _SHRINKAGE = 1.4, 0.8  # of the elements moved, after a trial that is kept and one that is not
@@ -107,7 +107,7 @@ def finish(problem: StructureWithGoals, solves: Solves, designs: Floats, rival: 
     else:
         values = solves.constrained_losses(designs.reshape(len(designs), -1), "cells")[1]
         design, exact = (one[order_of(values)[0]] for one in (designs, values))
-        best, progress = _found(design, exact), _Progress()
+        best, progress = Found.of(design, exact), _Progress()
         smooth, gradients = smooth_of(design.ravel())
         if not np.isfinite(smooth + exact).all():
             return best
@@ -137,7 +137,7 @@ def finish(problem: StructureWithGoals, solves: Solves, designs: Floats, rival: 
         if is_kept:
             (exact,) = solves.constrained_losses(design.reshape(1, -1), "cells")[1]
             now = now if math.isnan(exact[0]) else _Solved(design, exact, smooth)
-        if (found := _found(now.design, now.exact)).rank < best.rank:
+        if (found := Found.of(now.design, now.exact)).rank < best.rank:
             is_gain = best.violation or found.loss < best.loss - _LEAST_GAIN * abs(best.loss)
             best, last_gain = found, trial if is_gain else last_gain
 
@@ -150,11 +150,6 @@ def finish(problem: StructureWithGoals, solves: Solves, designs: Floats, rival: 
             last_gain,
         )
     return best
-
-
-def _found(design: Floats, exact: Floats) -> Found:
-    rank = Rank.of(exact)
-    return Found(design, rank.loss, rank.violation)
 
 
 def _has_stalled(progress: _Progress, best: Found, rival: float) -> bool:
